@@ -1,0 +1,31 @@
+"""Joint species distribution models and their relatives, by likelihood or by MCMC."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sympatry.errors import SympatryError, SympatryWarning
+
+if TYPE_CHECKING:
+    from sympatry.data.survey import Survey as Survey
+    from sympatry.data.survey import read_survey as read_survey
+
+__version__ = "0.1.0"
+
+# Loaded on first use, because pandas and Numba take most of a second to import.
+_HOMES = {
+    "Survey": "data.survey",
+    "read_survey": "data.survey",
+}
+
+__all__ = ["SympatryError", "SympatryWarning"]
+__all__.extend(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sympatry' has no attribute {name!r}")
+    return getattr(import_module(f"sympatry.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,28 @@
+"""The errors and warnings that users see, and the phrases they are built from."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SympatryError(ValueError):
+    """Base of every error that a user's input can cause."""
+
+
+class SympatryWarning(UserWarning):
+    """A result was produced, but something about it needs the user's attention."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Quote the first few names and count the rest."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[object]) -> str:
+    """A sentence that offers the near matches of a name, or else lists what is known."""
+    spellings = {str(candidate).casefold(): str(candidate) for candidate in known}
+    near = [spellings[match] for match in get_close_matches(name.casefold(), spellings)]
+    if near:
+        return f"Did you mean {listing(near)}?"
+    return f"Choose from {listing(spellings.values(), 20)}." if spellings else "There are none to choose from."
