@@ -1,0 +1,103 @@
+"""Find the ids of a table, and match two tables by them."""
+
+from collections import Counter
+from collections.abc import Collection
+from difflib import get_close_matches
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Ints
+from sympatry.data.cells import NUMBER, label
+from sympatry.data.columns import Columns, as_factor, holds_numbers
+from sympatry.data.tables import TableSource, load_table
+from sympatry.data.totals import TOTAL
+from sympatry.errors import SympatryError, listing
+
+_ROW_NAME_HEADERS = ("", "Unnamed: 0")
+_ID_HEADERS = ("id", "site", "plot", "sample", "quadrat", "station")
+
+
+def id_column(table: pd.DataFrame, given: str | None, partner_headers: Collection[str] = ()) -> str | None:
+    """The header of the column of ids, or None if they are in the index."""
+    headers = [label(header) for header in table.columns]
+    if given is not None:
+        return None if given == table.index.name and given not in headers else given
+    if table.index.name is not None or table.index.dtype.kind == "O" or not headers:
+        return None
+    if len(headers) > 1 and headers[0] in _ROW_NAME_HEADERS and holds_numbers(table.iloc[:, 0]):
+        # R and pandas write row numbers in front of the real ids, unless the numbers are the ids.
+        second = table.iloc[:, 1]
+        named_as_id = headers[1] in partner_headers or headers[1].lower().removesuffix("_id") in _ID_HEADERS
+        if named_as_id or (not holds_numbers(second) and second.is_unique):
+            return headers[1]
+    return headers[0]
+
+
+def indexed(table: pd.DataFrame, source: TableSource, column: str | None, title: str) -> pd.DataFrame:
+    """The table with its ids as a text index, and without the row names of R or pandas."""
+    try:
+        cells = table.index if column is None else Columns(table).cells(column)
+    except SympatryError as error:
+        raise SympatryError(f"Cannot find the ids of the {title}. {error}") from error
+    if column is not None and cells.dtype.kind in "fb" and not isinstance(source, pd.DataFrame):
+        # As numbers, the ids 1.10 and 1.1 would be one.
+        cells = Columns(load_table(source, as_text=[column])).cells(column)
+    factor = as_factor(cells.to_flat_index() if isinstance(cells, pd.MultiIndex) else cells)
+    where = f"the {title} ({'its index' if column is None else f'column {column!r}'})"
+    way_on = "If the ids are in another column, put it first" + ("." if "trait" in title else " or name it with id=.")
+    if (factor.codes < 0).any():
+        rows = listing(np.flatnonzero(factor.codes < 0) + 1)
+        raise SympatryError(f"Ids are missing in {where}, in data rows {rows}. Fill them in. {way_on}")
+    if len(factor.labels) < len(table):
+        repeated = [factor.labels[i] for i in np.flatnonzero(np.bincount(factor.codes) > 1)]
+        raise SympatryError(f"Ids are repeated in {where}: {listing(repeated)}. Give each row its own. {way_on}")
+    if totals := [name for name in factor.labels if TOTAL.fullmatch(name)]:
+        raise SympatryError(f"The row {listing(totals)} of the {title} holds totals, not an observation. Remove it.")
+    name = table.index.name if column is None else None if column in _ROW_NAME_HEADERS else column
+    if table.shape[1] and table.columns[0] in _ROW_NAME_HEADERS:
+        table = table.iloc[:, 1:]
+    return table.set_axis(pd.Index(np.array(factor.labels, dtype=object)[factor.codes], name=name))
+
+
+def check_ids_are_not_measurements(ids: Collection[str], column: str) -> None:
+    """With no second table to match, a species taken for the ids would vanish unnoticed."""
+    if all(map(NUMBER.fullmatch, ids)) and not all(map(str.isdigit, ids)):
+        raise SympatryError(
+            f"The first column of the species table, {column!r}, holds measurements rather than site ids. "
+            f"Add a first column of ids, or pass id={column!r} if these are the ids."
+        )
+
+
+def match(wanted: list[str], offered: list[str], what: str, title: str) -> Ints:
+    """For each id of the species table, its position in another table that must have the same ids."""
+    positions = {name: i for i, name in enumerate(offered)}
+    found = {name: positions.pop(name) for name in wanted if name in positions}
+    absent = [name for name in wanted if name not in found]
+    spellings = Counter(map(_loosely, [*absent, *positions]))
+    spare = {_loosely(name): name for name in positions}
+    for name in absent:
+        if spellings[_loosely(name)] == 2 and _loosely(name) in spare:
+            found[name] = positions.pop(spare.pop(_loosely(name)))
+    if len(found) < len(wanted) or positions:
+        raise _mismatch([name for name in absent if name not in found], list(positions), what, title)
+    return np.array([found[name] for name in wanted], dtype=np.intp)
+
+
+def _loosely(name: str) -> str:
+    # R's read.csv puts dots for the spaces in a header, and trees put underscores.
+    spaced = name if NUMBER.fullmatch(name) else name.replace("_", " ").replace(".", " ")
+    return " ".join(spaced.casefold().split())
+
+
+def _mismatch(absent: list[str], extra: list[str], what: str, title: str) -> SympatryError:
+    sentences = [f"The {what} of the species table and the {title} do not match."]
+    if absent:
+        sentences.append(f"Only in the species table: {listing(absent)}.")
+    if extra:
+        sentences.append(f"Only in the {title}: {listing(extra)}.")
+    for name in islice(absent, 3):
+        sentences += [f"Is {name!r} the same as {near!r}?" for near in get_close_matches(name, extra[:5000], 1)]
+    sentences.append("Correct the spelling, or add or remove rows so that both tables have the same ones.")
+    return SympatryError(" ".join(sentences))
