@@ -12,7 +12,9 @@ NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 # Anything that was meant as a number, whether or not it can be read safely: 1,234 or 12 % or 1 200.
 NUMBER_LIKE = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s*[%€]?")
 ZERO_PADDED = re.compile(r"0[0-9]+")
-_WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.0+")
+# 1,234 and 1.234 are a thousand times apart in different countries.
+THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.00?")
 
 
 def tidy(text: str) -> str:

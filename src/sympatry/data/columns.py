@@ -3,6 +3,8 @@
 Every check of a column's content is made here, when the column is used, so unused columns never matter.
 """
 
+import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats, Ints, Mask
-from sympatry.data.cells import MISSING, NUMBER_LIKE, ZERO_PADDED, label
+from sympatry.data.cells import MISSING, NUMBER_LIKE, THOUSANDS, ZERO_PADDED, label
 from sympatry.errors import SympatryError, listing, suggestion
 
 Cells: TypeAlias = "pd.Series[Any]"
@@ -85,6 +87,9 @@ class Columns:
         if holds_numbers(cells):
             return _floats(cells)
         factor = as_factor(cells)
+        pointed = [level for level in factor.labels if "." in level and level not in MISSING]
+        if pointed and all(map(THOUSANDS.fullmatch, pointed)):
+            raise self._not_numbers(name, factor)
         try:
             values = [np.nan if level in MISSING else float(level) for level in factor.labels]
         except ValueError:
@@ -94,6 +99,14 @@ class Columns:
     def factor(self, name: str) -> Factor:
         """A column as levels, whatever it holds."""
         return self._factor(name, self.cells(name))
+
+    def missing(self, name: str) -> Mask:
+        """Empty cells, and in a column that is meant to hold numbers, cells such as NA."""
+        cells = self.cells(name)
+        if not isinstance(cells.dtype, pd.CategoricalDtype):
+            with suppress(SympatryError):
+                return np.isnan(self.numbers(name))
+        return as_factor(cells).codes < 0
 
     def require(self, name: str, missing: Mask) -> None:
         if missing.any():
@@ -109,13 +122,13 @@ class Columns:
             return factor
         seen: dict[str, int] = {}
         for i, level in enumerate(factor.labels):
-            first = seen.setdefault(level.casefold(), i)
+            first = seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip("."), i)
             if first != i:
                 rarer = min(factor.codes == i, factor.codes == first, key=np.count_nonzero)
                 raise SympatryError(
                     f"The {self.called(name)} has the levels {factor.labels[first]!r} and {level!r}, which differ "
-                    f"only by case: see {self.rows(rarer)}. Spell them alike, or name the column in categorical= "
-                    "if they are different levels."
+                    f"only by case, width or a final dot: see {self.rows(rarer)}. Spell them alike, "
+                    "or name the column in categorical= if they are different levels."
                 )
         return factor
 
@@ -141,17 +154,16 @@ def holds_numbers(cells: Cells) -> bool:
 
 def as_factor(cells: "Cells | Floats | pd.Index[Any]") -> Factor:
     """Levels in a Categorical's own order, else sorted; those that no row has are dropped."""
+    ordered = isinstance(cells.dtype, pd.CategoricalDtype)
+    source: Any = cells if ordered or cells.dtype.kind in "mM" else np.asarray(cells)
     try:
-        if isinstance(cells.dtype, pd.CategoricalDtype):
-            codes, distinct = pd.factorize(pd.Categorical(cells), sort=True)  # type: ignore[call-overload]
-        else:
-            codes, distinct = pd.factorize(cells if cells.dtype.kind in "mM" else np.asarray(cells))
+        codes, distinct = pd.factorize(source, sort=ordered)
     except TypeError as error:
         raise SympatryError(f"The column {getattr(cells, 'name', '')!r} must hold one value in each cell.") from error
     values = distinct.tolist()
     labels = [label(value) for value in values]
     order = list(range(len(values)))
-    if not isinstance(cells.dtype, pd.CategoricalDtype):
+    if not ordered:
         numeric = all(isinstance(value, int | float) for value in values)
         order.sort(key=(values if numeric else labels).__getitem__)
     names = {labels[i]: str(values[i]).strip() for i in order if labels[i]}

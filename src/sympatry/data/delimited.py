@@ -17,16 +17,15 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats
-from sympatry.data.cells import MISSING, NUMBER, ZERO_PADDED, tidy
+from sympatry.data.cells import MISSING, NUMBER, THOUSANDS, ZERO_PADDED, tidy
 from sympatry.data.layout import Layout, find_layout, split_rows
 from sympatry.errors import SympatryError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp932"]
+# Tried in order, after any byte-order mark. Statistical detectors mistake short tables, even in valid UTF-8.
+_ENCODINGS = ["utf-8", "windows-1252"]
 _HIDDEN_ZERO = "\x01"
 _TRUTH = {"true": 1.0, "false": 0.0}
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
-_COMMA_NUMBER = re.compile(r"[-+]?[0-9]*,[0-9]+([eE][-+]?[0-9]+)?")
-_CHARACTERS_SEARCHED = 200_000
+_CHARACTERS_SEARCHED = 100_000
 
 
 def read_delimited(path: Path, as_text: Collection[str]) -> pd.DataFrame:
@@ -39,7 +38,7 @@ def read_delimited(path: Path, as_text: Collection[str]) -> pd.DataFrame:
 
 
 def _read_text(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
     try:
         content = path.read_bytes()
@@ -47,10 +46,12 @@ def _read_text(path: Path) -> str:
             content = gzip.decompress(content)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         raise SympatryError(f"{getattr(error, 'strerror', None) or error}.") from error
-    decoded = from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    text = str(decoded)
-    if decoded is None or "\0" in text or _HIDDEN_ZERO in text:
-        raise SympatryError("it is not a text file. Save the table as CSV (UTF-8), or pass a DataFrame.")
+    if not content:
+        raise SympatryError("it is empty.")
+    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    if decoded.contains_replacement_characters or "\0" in text or _HIDDEN_ZERO in text:
+        raise SympatryError("it is not a text file in a known encoding. Save it as CSV (UTF-8), or pass a DataFrame.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text if text.endswith("\n") else text + "\n"
@@ -59,7 +60,7 @@ def _read_text(path: Path) -> str:
 def _parse(text: str, layout: Layout, as_text: Collection[str]) -> pd.DataFrame:
     body = text.split("\n", layout.header_line)[-1]
     content = _hide_leading_zeros(body.encode(), layout.separator)
-    decimal_comma = layout.separator != "," and _shows_decimal_comma(body, layout.separator)
+    decimal_comma = _has_decimal_comma(body, layout.separator)
     kept = [i for i, name in enumerate(layout.names) if name in as_text]
 
     def parse(**options: Any) -> pd.DataFrame:
@@ -82,9 +83,10 @@ def _parse(text: str, layout: Layout, as_text: Collection[str]) -> pd.DataFrame:
         return table
 
     table = parse(na_values=list(MISSING))
-    last_named = max(i for i, name in enumerate(layout.names) if name)
-    if table[last_named].hasnans:
-        # pandas pads a short row with missing values, and says nothing.
+    # pandas pads a short row with missing values, and says nothing.
+    if table[layout.last_named].hasnans and (
+        '"' in body or body.count(layout.separator) != len(table) * (len(layout.names) - 1)
+    ):
         _check_row_lengths(body, layout)
     worded = [i for i, dtype in enumerate(table.dtypes) if dtype.kind not in "iufb" or i in kept]
     # In a column of words, NA and None are levels, so such a column is read again as it is spelt.
@@ -108,19 +110,21 @@ def _hide_leading_zeros(content: bytes, separator: str) -> bytes:
     return marked.tobytes()
 
 
-def _shows_decimal_comma(body: str, separator: str) -> bool:
-    cells = re.split(f'[{separator}\n" ]', body[:_CHARACTERS_SEARCHED])[:-1] if "," in body else []
-    return any(_is_decimal_comma(cell) for cell in cells if "," in cell)
-
-
-def _is_decimal_comma(cell: str) -> bool:
-    return bool(_COMMA_NUMBER.fullmatch(cell)) and not _THOUSANDS.fullmatch(cell)
+def _has_decimal_comma(body: str, separator: str) -> bool:
+    if separator == ",":
+        return False
+    cells = re.split(f'[{separator}\n" ]', body[:_CHARACTERS_SEARCHED])[:-1]
+    commas = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell.replace(",", "."))]
+    if commas:
+        return not all(map(THOUSANDS.fullmatch, commas))
+    # Semicolons go with decimal commas, so a point there marks thousands unless some number shows otherwise.
+    points = [cell for cell in cells if "." in cell and NUMBER.fullmatch(cell)]
+    return separator == ";" and bool(points) and all(map(THOUSANDS.fullmatch, points))
 
 
 def _check_row_lengths(body: str, layout: Layout) -> None:
-    named = max(i for i, name in enumerate(layout.names) if name) + 1
     for row in split_rows(body, layout.separator):
-        if not named <= len(row.cells) <= len(layout.names):
+        if not layout.last_named < len(row.cells) <= len(layout.names):
             raise SympatryError(
                 f"line {layout.header_line + row.line}, which starts with {row.cells[0][:40]!r}, has "
                 f"{len(row.cells)} cells but the header has {len(layout.names)}. Give every row one cell for each "
@@ -148,7 +152,7 @@ def _as_numbers(cells: list[str], decimal_comma: bool) -> Floats | None:
         elif NUMBER.fullmatch(cell.replace(",", ".")) and not ZERO_PADDED.fullmatch(cell):
             numbers[i] = float(cell.replace(",", "."))
             for mark in {".", ","}.intersection(cell):
-                marks[mark] = marks.get(mark, False) or not _THOUSANDS.fullmatch(cell)
+                marks[mark] = marks.get(mark, False) or not THOUSANDS.fullmatch(cell)
         else:
             return None
     # A mark is decimal if it is the file's own, or if some cell of the column cannot be read as thousands.
@@ -157,7 +161,7 @@ def _as_numbers(cells: list[str], decimal_comma: bool) -> Floats | None:
 
 
 def _without_empty_parts(table: pd.DataFrame) -> pd.DataFrame:
-    unnamed = np.flatnonzero(table.columns == "")
+    unnamed = [i for i, name in enumerate(table.columns) if not name]
     empty = [i for i in unnamed if table.iloc[:, i].isna().all()]
     if empty:
         table = table.iloc[:, np.delete(np.arange(table.shape[1]), empty)]

@@ -1,7 +1,7 @@
 """Find the ids of a table, and match two tables by them."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable
 from difflib import get_close_matches
 from itertools import islice
 
@@ -12,25 +12,27 @@ from sympatry.arrays import Ints
 from sympatry.data.cells import NUMBER, label
 from sympatry.data.columns import Columns, as_factor, holds_numbers
 from sympatry.data.tables import TableSource, load_table
-from sympatry.data.totals import TOTAL
+from sympatry.data.totals import names_a_total
 from sympatry.errors import SympatryError, listing
 
-_ROW_NAME_HEADERS = ("", "Unnamed: 0")
+ROW_NAME_HEADERS = ("", "Unnamed: 0")
 _ID_HEADERS = ("id", "site", "plot", "sample", "quadrat", "station")
 
 
-def id_column(table: pd.DataFrame, given: str | None, partner_headers: Collection[str] = ()) -> str | None:
-    """The header of the column of ids, or None if they are in the index."""
+def id_column(table: pd.DataFrame, given: str | None, likely: Iterable[Hashable] = ()) -> str | None:
+    """The header of the column of ids, or None if they are in the index. Another table suggests the `likely` ones."""
     headers = [label(header) for header in table.columns]
     if given is not None:
         return None if given == table.index.name and given not in headers else given
     if table.index.name is not None or table.index.dtype.kind == "O" or not headers:
         return None
-    if len(headers) > 1 and headers[0] in _ROW_NAME_HEADERS and holds_numbers(table.iloc[:, 0]):
+    for header in likely:
+        if header in headers and header not in ROW_NAME_HEADERS and Columns(table).cells(str(header)).is_unique:
+            return str(header)
+    if len(headers) > 1 and headers[0] in ROW_NAME_HEADERS and holds_numbers(table.iloc[:, 0]):
         # R and pandas write row numbers in front of the real ids, unless the numbers are the ids.
         second = table.iloc[:, 1]
-        named_as_id = headers[1] in partner_headers or headers[1].lower().removesuffix("_id") in _ID_HEADERS
-        if named_as_id or (not holds_numbers(second) and second.is_unique):
+        if headers[1].lower().removesuffix("_id") in _ID_HEADERS or (not holds_numbers(second) and second.is_unique):
             return headers[1]
     return headers[0]
 
@@ -53,10 +55,10 @@ def indexed(table: pd.DataFrame, source: TableSource, column: str | None, title:
     if len(factor.labels) < len(table):
         repeated = [factor.labels[i] for i in np.flatnonzero(np.bincount(factor.codes) > 1)]
         raise SympatryError(f"Ids are repeated in {where}: {listing(repeated)}. Give each row its own. {way_on}")
-    if totals := [name for name in factor.labels if TOTAL.fullmatch(name)]:
+    if totals := [name for name in factor.labels if names_a_total(name)]:
         raise SympatryError(f"The row {listing(totals)} of the {title} holds totals, not an observation. Remove it.")
-    name = table.index.name if column is None else None if column in _ROW_NAME_HEADERS else column
-    if table.shape[1] and table.columns[0] in _ROW_NAME_HEADERS:
+    name = table.index.name if column is None else None if column in ROW_NAME_HEADERS else column
+    if table.shape[1] and table.columns[0] in ROW_NAME_HEADERS:
         table = table.iloc[:, 1:]
     return table.set_axis(pd.Index(np.array(factor.labels, dtype=object)[factor.codes], name=name))
 
@@ -70,9 +72,10 @@ def check_ids_are_not_measurements(ids: Collection[str], column: str) -> None:
         )
 
 
-def match(wanted: list[str], offered: list[str], what: str, title: str) -> Ints:
+def match(ids: "pd.Index[str]", offered: "pd.Index[str]", what: str, title: str) -> Ints:
     """For each id of the species table, its position in another table that must have the same ids."""
-    positions = {name: i for i, name in enumerate(offered)}
+    wanted = ids.tolist()
+    positions = {name: i for i, name in enumerate(offered.tolist())}
     found = {name: positions.pop(name) for name in wanted if name in positions}
     absent = [name for name in wanted if name not in found]
     spellings = Counter(map(_loosely, [*absent, *positions]))

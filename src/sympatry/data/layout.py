@@ -24,6 +24,10 @@ class Layout:
     header_line: int
     """The line on which the header ends, counting from one."""
 
+    @property
+    def last_named(self) -> int:
+        return max(i for i, name in enumerate(self.names) if name)
+
 
 @dataclass(frozen=True)
 class Row:

@@ -1,19 +1,20 @@
 """A survey: species by site, with the tables of sites and traits aligned to it."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Ints, Mask
+from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.cells import label
-from sympatry.data.columns import Columns, as_factor
-from sympatry.data.ids import check_ids_are_not_measurements, id_column, indexed, match
+from sympatry.data.columns import Columns, holds_numbers
+from sympatry.data.ids import ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, match
 from sympatry.data.tables import TableSource, as_names, load_table, with_categories
-from sympatry.data.totals import TOTAL
+from sympatry.data.totals import names_a_total
 from sympatry.errors import SympatryError, SympatryWarning, listing, suggestion
 
 
@@ -31,9 +32,8 @@ class Survey:
     def __repr__(self) -> str:
         traits = "" if self.traits is None else f"; trait columns {listing(self.traits.columns)}"
         columns = listing(self.sites.columns) or "none"
-        return (
-            f"<Survey of {len(self.sites)} sites and {self.species.shape[1]} species; site columns {columns}{traits}>"
-        )
+        sites, species = self.species.shape
+        return f"<Survey of {sites} sites and {species} species; site columns {columns}{traits}>"
 
     def presence(self) -> "Survey":
         """Turn abundances into 1 where above zero and 0 elsewhere. Unobserved cells stay unobserved."""
@@ -52,7 +52,7 @@ class Survey:
         names = as_names(columns)
         keep = np.ones(len(self.sites), dtype=bool)
         for name in names:
-            keep &= as_factor(Columns(self.sites).cells(name)).codes >= 0
+            keep &= ~Columns(self.sites).missing(name)
         return self._keep_sites(keep, f" with no value of {listing(names)}")
 
     def assign(self, **columns: Any | Callable[[pd.DataFrame], Any]) -> "Survey":
@@ -138,42 +138,43 @@ def read_survey(
         raise SympatryError("A survey needs a species table, or a site table alone.")
     factors = as_names(categorical)
     site_table = None if sites is None else load_table(sites, factors)
-    responses = None if species is None else _read_species(species, id, site_table)
-
-    if sites is not None and site_table is not None:
-        shared_id = None if responses is None else responses.index.name
-        given_id = id if id is not None or shared_id not in site_table.columns else str(shared_id)
-        site_table = indexed(site_table, sites, id_column(site_table, given_id), "site table")
-    if responses is None:
-        assert site_table is not None
+    if species is None:
+        assert sites is not None and site_table is not None
+        site_table = indexed(site_table, sites, id_column(site_table, id), "site table")
         responses = pd.DataFrame(index=site_table.index, columns=pd.Index([], dtype=str), dtype=float)
-    elif site_table is None:
-        site_table = pd.DataFrame(index=responses.index)
     else:
-        site_table = site_table.iloc[match(responses.index.tolist(), site_table.index.tolist(), "sites", "site table")]
+        responses = _read_species(species, id, site_table)
+        if sites is None or site_table is None:
+            site_table = pd.DataFrame(index=responses.index)
+        else:
+            column = id_column(site_table, id, [responses.index.name])
+            site_table = indexed(site_table, sites, column, "site table")
+            site_table = site_table.iloc[match(responses.index, site_table.index, "sites", "site table")]
     site_table = _with_ids(site_table, responses.index)
 
-    trait_table = None
-    if traits is not None:
-        trait_table = load_table(traits, factors)
-        trait_table = indexed(trait_table, traits, id_column(trait_table, None), "trait table")
-        order = match(responses.columns.tolist(), trait_table.index.tolist(), "species", "trait table")
-        trait_table = _with_ids(trait_table.iloc[order], responses.columns)
-        trait_factors = [name for name in factors if name in trait_table.columns]
-        trait_table = with_categories(trait_table, trait_factors)
-        factors = [name for name in factors if name in site_table.columns or name not in trait_factors]
-    return Survey(responses.set_axis(site_table.index), with_categories(site_table, factors), trait_table)
+    trait_table = None if traits is None else _read_traits(traits, responses.columns, factors)
+    trait_names = () if trait_table is None else trait_table.columns
+    # A name that neither table has is left for the site table to refuse.
+    site_factors = [name for name in factors if name in site_table.columns or name not in trait_names]
+    return Survey(responses.set_axis(site_table.index), with_categories(site_table, site_factors), trait_table)
+
+
+def _read_traits(source: TableSource, species: "pd.Index[str]", factors: list[str]) -> pd.DataFrame:
+    table = load_table(source, factors)
+    naming = (header for header, cells in table.items() if not holds_numbers(cells) and species.isin(cells).all())
+    table = indexed(table, source, id_column(table, None, list(islice(naming, 1))), "trait table")
+    table = _with_ids(table.iloc[match(species, table.index, "species", "trait table")], species)
+    return with_categories(table, [name for name in factors if name in table.columns])
 
 
 def _read_species(source: TableSource, id: str | None, sites: pd.DataFrame | None) -> pd.DataFrame:
     table = load_table(source, [])
-    column = id_column(table, id, () if sites is None else sites.columns)
+    column = id_column(table, id, [] if sites is None else _likely_id_headers(sites))
     table = indexed(table, source, column, "species table")
     if id is None and column and sites is None:
         check_ids_are_not_measurements(table.index.tolist(), column)
     table.columns = pd.Index([label(header) for header in table.columns])
     if table.index.name in table.columns:
-        Columns(table).cells(str(table.index.name))
         table = table.drop(columns=table.index.name)
     names = table.columns
     if not len(names):
@@ -183,7 +184,7 @@ def _read_species(source: TableSource, id: str | None, sites: pd.DataFrame | Non
     if names.has_duplicates:
         repeated = listing(names[names.duplicated()].unique())
         raise SympatryError(f"The species table has more than one column for {repeated}. Merge or rename them.")
-    if totals := [name for name in names[[0, -1]].unique() if TOTAL.fullmatch(name) and not name.isupper()]:
+    if totals := [name for name in names[[0, -1]].unique() if names_a_total(name)]:
         raise SympatryError(f"The column {listing(totals)} of the species table holds totals. Remove it.")
     if all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in table.dtypes):
         values = table.to_numpy(dtype=float)
@@ -195,7 +196,11 @@ def _read_species(source: TableSource, id: str | None, sites: pd.DataFrame | Non
     return pd.DataFrame(values, index=table.index, columns=names, copy=False)
 
 
-def _species_as_numbers(table: pd.DataFrame) -> Any:
+def _likely_id_headers(sites: pd.DataFrame) -> list[Hashable]:
+    return [sites.index.name, *[header for header in sites.columns if header not in ROW_NAME_HEADERS][:1]]
+
+
+def _species_as_numbers(table: pd.DataFrame) -> Floats:
     try:
         return np.column_stack([Columns(table, "site").numbers(name) for name in table.columns])
     except SympatryError as error:

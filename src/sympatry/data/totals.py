@@ -7,7 +7,12 @@ import pandas as pd
 
 from sympatry.errors import SympatryError
 
-TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|yhteensä|合計):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|yhteensä|合計):?", re.IGNORECASE)
+
+
+def names_a_total(name: str) -> bool:
+    # Three capitals are as likely to be the code of a site or a species.
+    return name != "SUM" and bool(_TOTAL.fullmatch(name))
 
 
 def check_no_totals_row(table: pd.DataFrame, name: str) -> None:
@@ -19,7 +24,7 @@ def check_no_totals_row(table: pd.DataFrame, name: str) -> None:
 def _labelled_total(table: pd.DataFrame) -> bool:
     for i in range(min(2, table.shape[1])):
         cell = table.iat[-1, i]
-        if isinstance(cell, str) and TOTAL.fullmatch(cell):
+        if isinstance(cell, str) and names_a_total(cell):
             return bool((table.iloc[:, i] == cell).sum() == 1)
     return False
 

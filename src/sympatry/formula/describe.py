@@ -1,6 +1,6 @@
 """Say how a formula reads a table, so that a column read the wrong way is noticed in the summary."""
 
-from itertools import permutations
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ def describe_columns(formula: Formula, table: pd.DataFrame) -> list[str]:
     parts = [formula.fixed, formula.shared, *(term.slopes for term in formula.random)]
     variables = list(dict.fromkeys(variable for terms in parts for variable in terms.variables))
     computed = [expr for expr in [*variables, *formula.offsets] if not expr.is_call(*FACTORS)]
-    columns = [Expr("column", name) for name in columns_of(computed) if name != "pi" or name in table.columns]
+    columns = [Expr("column", name) for name in columns_of(computed)]
     lines, notes = [], []
     for expr in [*columns, *(expr for expr in variables if expr.is_call(*FACTORS))]:
         if expr.kind == "column" and holds_numbers(source.cells(expr.name)):
@@ -53,12 +53,13 @@ def describe_columns(formula: Formula, table: pd.DataFrame) -> list[str]:
             lines.append(f"{term.label}: {len(table)} units, one for each row")
     for name in dict.fromkeys(name for grouping in groupings for name in grouping):
         notes += _missing_as_level(name, source.factor(name))
-    for inner, outer in permutations(groupings.values(), 2):
+    for pair in combinations(groupings.values(), 2):
+        outer, inner = sorted(pair, key=lambda units: len(units.labels))
         if not set(inner.grouping) & set(outer.grouping) and _labels_reused(inner.index, outer.index):
             inside, outside = ":".join(inner.grouping), ":".join(outer.grouping)
             notes.append(
-                f"The same labels of {inside} occur in more than one {outside}, and each label is fitted as one "
-                f"unit. If they are different units in each {outside}, group by {outside}:{inside}."
+                f"Labels of {inside} recur across {outside}, so the two are fitted as crossed. If one is nested "
+                f"in the other and only its labels are reused, group by {outside}:{inside} in its place."
             )
     return lines + [f"Note: {note}" for note in notes]
 
@@ -71,7 +72,7 @@ def _looks_like_codes(values: Floats) -> bool:
 
 
 def _labels_reused(inner: Ints, outer: Ints) -> bool:
-    """Whether some inner unit lies in two outer ones, unless that is because the outer ones nest in it."""
+    """Whether neither grouping is nested in the other."""
     pairs = len(pd.unique(inner * (int(outer.max()) + 1) + outer))
     return bool(pairs > inner.max() + 1 and pairs > outer.max() + 1)
 

@@ -113,8 +113,7 @@ class Evaluator:
             return values
         wrong = ~np.isfinite(values)
         for name in expr.columns:
-            missing = self.source.factor(name).codes < 0
-            missing |= np.isin(self.source.cells(name).to_numpy(dtype=str), ["NA"]) & wrong
+            missing = self.source.missing(name)
             if not self.allow_missing:
                 self.source.require(name, missing & wrong)
             wrong &= ~missing
@@ -142,8 +141,6 @@ class Evaluator:
     def _numbers(self, expr: Expr) -> Any:
         """An array, or one number."""
         if expr.kind == "column":
-            if expr.name == "pi" and "pi" not in self.source.table.columns:
-                return np.float64(np.pi)
             return self.source.numbers(expr.name)
         if expr.kind == "constant":
             if not isinstance(expr.value, int | float):

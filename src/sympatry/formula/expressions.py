@@ -14,6 +14,7 @@ UNARY = {"!": 3, "-": 9, "+": 9}
 # Any non-ASCII character but spaces and typographic marks, because \w leaves out the vowel signs of many scripts.
 _LETTER = r"[^\x00-\xbf\s\xd7\xf7\u2000-\u22ff]|[A-Za-z_.\xb5]"
 NAME = re.compile(rf"(?!\.[0-9])(?:{_LETTER})(?:{_LETTER}|[0-9])*")
+_RESERVED = (".", "pi", "TRUE", "True", "FALSE", "False")
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ class Expr:
 
     def _write(self) -> str:
         if self.kind == "column":
-            return self.name if NAME.fullmatch(self.name) else f"`{self.name}`"
+            return self.name if NAME.fullmatch(self.name) and self.name not in _RESERVED else f"`{self.name}`"
         if self.kind == "constant":
-            return repr(self.value)
+            return self.name or repr(self.value)
         if self.kind == "call":
             parts = [item.code for item in self.arguments] + [f"{key}={item.code}" for key, item in self.keywords]
             return f"{self.name}({', '.join(parts)})"

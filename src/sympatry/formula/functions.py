@@ -72,8 +72,8 @@ def bind_names(call: Expr, needed: int, names: tuple[str, ...]) -> dict[str, Exp
 
 def check_calls(expr: Expr) -> None:
     """Refuse a variable that could not be computed from any table."""
-    if not expr.columns:
-        raise SympatryError(f"{expr.code} reads no column. Write column names without quotes, or in `backticks`.")
     for node in expr.walk():
         if node.kind == "call" and node.name != "c":
             bind(node)
+    if not expr.columns:
+        raise SympatryError(f"{expr.code} reads no column. Write column names without quotes, or in `backticks`.")

@@ -38,11 +38,10 @@ def parse_sides(text: str) -> tuple[Expr | None, Expr]:
         raise SympatryError(f"The formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
     parser = _Parser(unicodedata.normalize("NFC", text))
     above_bar = BINARY["|"] + 1
-    left = None if parser.accept("~") else parser.expression(above_bar)
-    if left is not None and not parser.accept("~"):
-        left, right = None, left
-    else:
-        right = parser.expression(above_bar)
+    one_sided = parser.accept("~")
+    left, right = None, parser.expression(above_bar)
+    if not one_sided and parser.accept("~"):
+        left, right = right, parser.expression(above_bar)
     if parser.next.text in ("|", "||"):
         raise parser.error("A group term needs parentheses around it, as in (1 | site)")
     if parser.next.kind != "end":
@@ -107,6 +106,8 @@ class _Parser:
         if kind == "name":
             if self.accept("("):
                 return self._call(text, depth + 1)
+            if text == "pi":
+                return Expr("constant", text, value=math.pi)
             return Expr("constant", "", value=_TRUTH[text]) if text in _TRUTH else Expr("column", text)
         if text in UNARY:
             return Expr("operator", text, (self.expression(UNARY[text], depth + 1),))

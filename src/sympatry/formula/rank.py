@@ -37,7 +37,7 @@ def check_rank(values: Floats, names: Sequence[str]) -> None:
     null = directions[singular < _DEPENDENT * singular[0]]
     if not len(null):
         return
-    involved = np.flatnonzero(np.linalg.norm(null, axis=0) > 1e-7)
+    involved = np.flatnonzero(np.linalg.norm(null, axis=0) > 1e-7).tolist()
     constant = [i for i in involved if np.ptp(values[:, i]) == 0 and names[i] != "Intercept"]
     if constant:
         raise SympatryError(
