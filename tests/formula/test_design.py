@@ -229,6 +229,7 @@ def combined(parts):
 
 @settings(max_examples=500)
 @given(st.recursive(ATOMS, combined, max_leaves=5) | st.text("xa1 ~+-*:^()|,=`'.%\n", max_size=12))
+@example("a:'\n'")
 def test_any_formula_gives_finite_numbers_or_a_clear_error(text):
     with contextlib.suppress(SympatryError):
         formula = parse_formula(text)

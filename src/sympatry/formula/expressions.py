@@ -69,6 +69,8 @@ class Expr:
     def _write(self) -> str:
         if self.kind == "column":
             return self.name if NAME.fullmatch(self.name) and self.name not in _RESERVED else f"`{self.name}`"
+        if isinstance(self.value, str):
+            return f'"{self.value}"' if "'" in self.value else f"'{self.value}'"
         if self.kind == "constant":
             return self.name or repr(self.value)
         if self.kind == "call":
