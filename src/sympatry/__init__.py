@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 from sympatry.errors import SympatryError, SympatryWarning
 
 if TYPE_CHECKING:
+    from sympatry.api import Model as Model
     from sympatry.data.survey import Survey as Survey
     from sympatry.data.survey import read_survey as read_survey
+    from sympatry.loading import load as load
 
 __version__ = "0.1.0"
 
 # Loaded on first use, because pandas and Numba take most of a second to import.
 _HOMES = {
+    "Model": "api",
     "Survey": "data.survey",
+    "load": "loading",
     "read_survey": "data.survey",
 }
 

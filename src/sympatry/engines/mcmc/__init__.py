@@ -1,0 +1,1 @@
+"""Samples the posterior, with no data augmentation, so that one sampler is exact for every family."""

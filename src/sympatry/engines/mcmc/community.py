@@ -1,0 +1,180 @@
+"""One chain of the community model: species given units, units given species, then the moves that cost no pass."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.engines.invariance import Shift, regress_on_traits
+from sympatry.engines.mcmc.dispersion import Dispersion
+from sympatry.engines.mcmc.factors import Shrinkage, local_precisions, mix_factors, rescale_shared
+from sympatry.engines.mcmc.hamiltonian import Hamiltonian, NormalPrior
+from sympatry.engines.mcmc.masses import Masses
+from sympatry.engines.mcmc.passes import Likelihood, Table
+from sympatry.engines.mcmc.runner import Draws
+from sympatry.engines.variational.ascent import maximise
+from sympatry.engines.variational.population import Population
+from sympatry.model.community import Community
+from sympatry.numerics.batched import apply, inverse_roots
+
+_OVERDISPERSION = 1.5
+
+
+class Groundwork:
+    """What all chains of one run share: a rough variational fit, and what follows from it and from the data."""
+
+    def __init__(self, community: Community) -> None:
+        self.community = community = replace(community, flat=False)
+        fit = maximise(community, rough=True)
+        self.start, self.population = fit.state, Population(community, fit.state)
+        self.table, self.masses = Table(community), Masses(community, fit)
+        self.shifts = [Shift(community, level) for level in community.levels]
+        prior = community.prior
+        self.shrinkage = Shrinkage(prior.tail_degrees, *prior.shrinkage_shapes, learnt=community.pooled)
+
+
+class CommunityChain:
+    batch = 25
+
+    def __init__(self, groundwork: Groundwork, rng: np.random.Generator) -> None:
+        community, start = groundwork.community, groundwork.start
+        self.community, self.groundwork, self.rng = community, groundwork, rng
+        self.effects, self.gamma, self.scores = start.effects.copy(), start.gamma.copy(), list(start.scores)
+        self.dispersion = Dispersion(community, start.theta, start.theta_information)
+        self.likelihood = Likelihood(groundwork.table, community.design(self.scores))
+        self.precision = groundwork.population.precision.copy()
+        """Of the deviations in the covariates' columns; the loadings' precisions are `local`."""
+        self.local, self.log_tau = np.zeros_like(self.effects), np.zeros(community.width)
+        for level in community.latent_levels:
+            self.log_tau[level.columns] = np.log(self.precision.diagonal()[level.columns]) * community.pooled
+            self.precision[level.columns, level.columns] = 0
+        self.species_moves = Hamiltonian(community.species, leaps=3, angle=2.0)
+        self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=1.8) for level in community.levels]
+        self.tied_moves = Hamiltonian(1, leaps=2, angle=1.6)
+        self.tied = community.free & ~community.own
+        self._scatter()
+
+    def _scatter(self) -> None:
+        """Start further from the fit than a posterior draw would be, so that R-hat can tell chains apart."""
+        root = self._species_root(self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta))
+        self.effects += _OVERDISPERSION * apply(root.swapaxes(1, 2), self.rng.standard_normal(self.effects.shape))
+        for position, covariance in enumerate(self.groundwork.start.score_covariance):
+            noise = apply(np.linalg.cholesky(covariance), self.rng.standard_normal(covariance.shape[:2]))
+            self._set_scores(position, self.scores[position] + _OVERDISPERSION * noise)
+
+    def _set_scores(self, position: int, scores: Floats) -> None:
+        self.scores[position] = scores
+        self.likelihood.set_scores(self.community.levels[position], scores)
+
+    def _species_root(self, information: Floats) -> Floats:
+        """Draw the loadings' precisions, and return the inverse root of each species' mass among its own columns."""
+        community, own = self.community, self.community.own
+        for level in community.latent_levels:
+            loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
+            self.local[:, level.columns] = local_precisions(self.rng, loadings, log_tau, self.groundwork.shrinkage)
+        mass = information + self.precision
+        np.einsum("jcc->jc", mass)[:] += self.local
+        if own.all():
+            return inverse_roots(mass)
+        return inverse_roots(np.where(np.outer(own, own), mass, np.eye(len(own)))) * own
+
+    def _move_species(self, information: Floats, rate: float) -> Floats:
+        root, theta = self._species_root(information), self.dispersion.theta
+        prior = NormalPrior(self.community.traits @ self.gamma, self.precision, self.local)
+
+        def target(effects: Floats, wanted: int) -> tuple[Floats, Floats]:
+            return self.likelihood.by_species(effects, theta, wanted)
+
+        self.effects, density = self.species_moves.move(self.rng, self.effects, target, prior, root, rate)
+        return density
+
+    def _move_tied(self, information: Floats, rate: float) -> None:
+        """Move the entries of gamma that act on the table directly."""
+        community, tied = self.community, self.tied
+
+        def effects_at(values: Floats) -> Floats:
+            self.gamma[tied] = values[0]
+            return np.where(community.own, self.effects, community.traits @ self.gamma)
+
+        def target(values: Floats, wanted: int) -> tuple[Floats, Floats]:
+            density, gradient = self.likelihood.by_species(effects_at(values), self.dispersion.theta, wanted)
+            return density.sum(keepdims=True), (community.traits.T @ gradient)[tied][None]
+
+        start, precision = self.gamma[tied][None], np.diag(community.gamma_precision[np.nonzero(tied)[1]])
+        root = inverse_roots((community.gamma_information(information, tied) + precision)[None])
+        prior = NormalPrior(np.zeros_like(start), precision, np.zeros_like(start))
+        self.effects = effects_at(self.tied_moves.move(self.rng, start, target, prior, root, rate)[0])
+
+    def _move_units(self, position: int, rate: float) -> None:
+        level, theta, start = self.community.levels[position], self.dispersion.theta, self.scores[position]
+
+        def target(scores: Floats, wanted: int) -> tuple[Floats, Floats]:
+            self.likelihood.set_scores(level, scores)
+            return self.likelihood.by_unit(level, self.effects, theta, wanted)
+
+        zeros, identity = np.zeros_like(start), np.eye(level.rank)
+        root = inverse_roots(self.groundwork.masses.of_units(position, self.effects, theta) + identity)
+        moved = self.unit_moves[position].move(self.rng, start, target, NormalPrior(zeros, identity, zeros), root, rate)
+        self._set_scores(position, self._slide(position, moved[0]))
+
+    def _slide(self, position: int, scores: Floats) -> Floats:
+        """Move a level's scores, and the effects with them, along the ridges of the likelihood."""
+        community, rng, columns = self.community, self.rng, self.community.levels[position].columns
+        self.groundwork.shifts[position].apply(
+            self.effects, self.gamma, scores, self.precision, community.gamma_precision, rng=rng
+        )
+        if community.levels[position].shared:
+            column = columns.start
+            scale = rescale_shared(rng, self.gamma[0, column], scores, community.gamma_precision[column])
+            self.effects[:, column] = self.gamma[0, column] = self.gamma[0, column] * scale
+            return scores / scale
+        loadings, log_tau = self.effects[:, columns], self.log_tau[columns]
+        self.effects[:, columns], scores = mix_factors(rng, loadings, scores, log_tau, self.groundwork.shrinkage)
+        return scores
+
+    def _draw_population(self) -> None:
+        """The conjugate draws of gamma, and of V's inverse by Bartlett's decomposition."""
+        community, rng, size = self.community, self.rng, self.community.specific
+        regress_on_traits(community, self.effects, self.gamma, self.precision, rng)
+        deviations = self.effects[:, :size] - community.traits @ self.gamma[:, :size]
+        scatter = deviations.T @ deviations + community.prior.spread_scale * np.eye(size)
+        bartlett = rng.standard_normal((size, size)) * np.tri(size, k=-1)
+        bartlett.flat[:: size + 1] = np.sqrt(rng.chisquare(size + 1 + community.species - np.arange(size)))
+        root = bartlett.T @ inverse_roots(scatter[None])[0]
+        self.precision[:size, :size] = root.T @ root
+
+    def step(self, rate: float) -> None:
+        """One iteration. `rate` is how fast step sizes adapt, and zero after warm-up."""
+        community = self.community
+        information = self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta)
+        if self.tied.any():
+            self._move_tied(information, rate)
+        density = self._move_species(information, rate)
+        if community.dispersed:
+            self.dispersion.move(self.rng, self.likelihood, self.effects, density, rate)
+        for position in range(len(community.levels)):
+            self._move_units(position, rate)
+        if community.pooled:
+            self._draw_population()
+
+    def _record(self) -> Draws:
+        size = self.community.specific
+        record = {"effects": self.effects, "gamma": self.gamma, "precision": self.precision[:size, :size]}
+        record |= {f"scores_{position}": scores for position, scores in enumerate(self.scores)}
+        return record | {"theta": self.dispersion.theta}
+
+    def warm(self, rates: Floats) -> None:
+        for rate in rates:
+            self.step(rate)
+
+    def draw(self, count: int, thin: int) -> Draws:
+        draws = {
+            name: np.empty((count, *value.shape), np.float32 if name.startswith("scores") else float)
+            for name, value in self._record().items()
+        }
+        for number in range(count):
+            for _ in range(thin):
+                self.step(0.0)
+            for name, value in self._record().items():
+                draws[name][number] = value
+        return draws

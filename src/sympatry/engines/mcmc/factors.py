@@ -1,0 +1,108 @@
+"""Turns, shears and rescales loadings against scores, which leaves the likelihood unchanged.
+
+These are Metropolis moves on a group (Liu and Sabatti 2000), with the loadings' local shrinkage integrated out.
+They cost nothing per cell, so many are made each iteration.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.numerics.compiling import compiled, helper
+from sympatry.numerics.elementary import log
+
+_ROUNDS = 6
+
+
+class Shrinkage(NamedTuple):
+    degrees: float
+    first_shape: float
+    later_shape: float
+    learnt: bool
+    """Whether each factor's precision tau is sampled, or stays at one."""
+
+
+@helper
+def _column_density(loadings: Floats, a: int, b: int, mix: tuple[float, float], log_tau: float, nu: float) -> float:
+    """The Student t log density of a mixture of two factors' loadings."""
+    total, scale, first, second = 0.0, np.exp(log_tau) / nu, loadings[a], loadings[b]
+    for j in range(len(first)):
+        total += log(1 + scale * (mix[0] * first[j] + mix[1] * second[j]) ** 2)
+    return (len(first) * log_tau - (nu + 1) * total) / 2
+
+
+@helper
+def _tau_density(log_tau: Floats, prior: Shrinkage) -> float:
+    total = prior.first_shape * log_tau[0] - np.exp(log_tau[0])
+    for h in range(1, len(log_tau)):
+        log_delta = log_tau[h] - log_tau[h - 1]
+        total += prior.later_shape * log_delta - np.exp(log_delta)
+    return float(total)
+
+
+@helper
+def _combine(rows: Floats, a: int, b: int, matrix: tuple[float, float, float, float]) -> None:
+    for i in range(rows.shape[1]):
+        first, second = rows[a, i], rows[b, i]
+        rows[b, i] = matrix[2] * first + matrix[3] * second
+        rows[a, i] = matrix[0] * first + matrix[1] * second
+
+
+@compiled
+def _moves(loadings: Floats, scores: Floats, log_tau: Floats, prior: Shrinkage, normals: Floats, bars: Floats) -> None:
+    """Loadings are (factors, species) and scores (factors, units). A move is accepted if its gain passes its bar."""
+    (rank, species), units, nu = loadings.shape, scores.shape[1], prior.degrees
+    for move in range(len(bars)):
+        a, b, kind = move % rank, move // rank % rank, move // rank**2 % 3
+        aa = ab = 0.0
+        for g in range(units):
+            aa, ab = aa + scores[a, g] ** 2, ab + scores[a, g] * scores[b, g]
+        z, old_tau = normals[move], log_tau[a]
+        gain = -_column_density(loadings, a, b, (1.0, 0.0), old_tau, nu) - _tau_density(log_tau, prior)
+        if a == b:  # rescale the factor alone, or with its precision, or change only the precision
+            log_scale = z * (1.6 / np.sqrt(units + species), 1.6 / np.sqrt(units + 2), 0.0)[kind]
+            if prior.learnt:
+                log_tau[a] += (0.0, -2 * log_scale, 3.5 * z / np.sqrt(species + 4))[kind]
+            scale = np.exp(log_scale)
+            forward, backward = (scale, 0.0, 0.0, 0.0), (1 / scale, 0.0, 0.0, 0.0)
+            gain += (species - units) * log_scale - aa * (scale**-2 - 1) / 2
+        elif kind == 0:  # shear
+            amount = 2.4 * z / np.sqrt(units + species * np.exp(log_tau[a] - log_tau[b]))
+            forward, backward = (1.0, amount, 0.0, 1.0), (1.0, 0.0, -amount, 1.0)
+            gain += amount * ab - amount**2 * aa / 2
+        else:  # turn, a little or a lot
+            angle = z * (2.0 / np.sqrt(species) if kind == 1 else 0.7)
+            cos, sin = np.cos(angle), np.sin(angle)
+            forward = backward = (cos, sin, -sin, cos)
+            gain += _column_density(loadings, a, b, (-sin, cos), log_tau[b], nu)
+            gain -= _column_density(loadings, a, b, (0.0, 1.0), log_tau[b], nu)
+        gain += _column_density(loadings, a, b, (forward[0], forward[1]), log_tau[a], nu) + _tau_density(log_tau, prior)
+        if gain > bars[move]:
+            _combine(loadings, a, b, forward)
+            _combine(scores, a, b, backward)
+        else:
+            log_tau[a] = old_tau
+
+
+def mix_factors(
+    rng: np.random.Generator, loadings: Floats, scores: Floats, log_tau: Floats, prior: Shrinkage
+) -> tuple[Floats, Floats]:
+    """New loadings and scores with the same product. `log_tau` changes in place."""
+    count = 3 * len(log_tau) ** 2 * max(_ROUNDS // len(log_tau), 1)
+    loadings, scores = loadings.T.copy(), scores.T.copy()
+    _moves(loadings, scores, log_tau, prior, rng.standard_normal(count), -rng.standard_exponential(count))
+    return loadings.T, scores.T.copy()
+
+
+def local_precisions(rng: np.random.Generator, loadings: Floats, log_tau: Floats, prior: Shrinkage) -> Floats:
+    """Draw the precisions psi tau, given which the loadings are normal."""
+    tau = np.exp(log_tau)
+    gamma = rng.standard_gamma((prior.degrees + 1) / 2, loadings.shape)
+    return np.asarray(2 * tau * gamma / (prior.degrees + tau * loadings**2))
+
+
+def rescale_shared(rng: np.random.Generator, sd: float, scores: Floats, precision: float) -> float:
+    """A multiple for a shared level's sd, and divisor for its scores: the centred update of a variance."""
+    scale = np.sqrt(np.vdot(scores, scores) / rng.chisquare(len(scores) - 1))
+    return float(scale) if rng.standard_exponential() > precision * sd**2 * (scale**2 - 1) / 2 else 1.0

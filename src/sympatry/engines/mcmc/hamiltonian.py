@@ -1,0 +1,92 @@
+"""Hamiltonian Monte Carlo for many independent blocks at once, each with a normal prior and its own mass matrix."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from sympatry.arrays import Floats, Mask
+from sympatry.families.kernel import DENSITY, SCORE
+from sympatry.numerics.compiling import compiled
+
+Target: TypeAlias = Callable[[Floats, int], tuple[Floats, Floats]]
+"""From positions (blocks, size), and SCORE or DENSITY, to each block's log-likelihood and its gradient."""
+
+ACCEPTANCE = 0.85
+
+
+class NormalPrior(NamedTuple):
+    mean: Floats
+    """(blocks, size)"""
+    common: Floats
+    """(size, size): the part of the precision that all blocks have."""
+    diagonal: Floats
+    """(blocks, size): the rest of it."""
+
+
+@compiled
+def _leap(
+    prior: NormalPrior, root: Floats, step: Floats, shares: tuple[float, float], phase: Floats, gradient: Floats
+) -> Floats:
+    """Kick the momentum `phase[1]`, then drift the position `phase[0]`. Returns the log prior before the drift."""
+    blocks, size = gradient.shape
+    log_prior = np.zeros(blocks)
+    for b in range(blocks):
+        for c in range(size):
+            deviation = phase[0, b, c] - prior.mean[b, c]
+            pull = prior.diagonal[b, c] * deviation
+            for other in range(size):
+                pull += prior.common[c, other] * (phase[0, b, other] - prior.mean[b, other])
+            log_prior[b] -= pull * deviation / 2
+            force = (gradient[b, c] - pull) * step[b] * shares[0]
+            for later in range(c, size):
+                phase[1, b, later] += root[b, later, c] * force
+        for c in range(size):
+            speed = 0.0
+            for later in range(c, size):
+                speed += root[b, later, c] * phase[1, b, later]
+            phase[0, b, c] += speed * step[b] * shares[1]
+    return log_prior
+
+
+class Hamiltonian:
+    """With the curvature as mass, a block is near a unit oscillator, and `angle` is how far a trajectory turns.
+
+    A quarter turn would give an independent draw given the other blocks. Going further over-relaxes, which hastens
+    the slow directions that species and units share.
+    """
+
+    def __init__(self, blocks: int, leaps: int, angle: float) -> None:
+        self.leaps, self.longest = leaps, angle / leaps
+        self.step = np.full(blocks, self.longest / 2)
+
+    def move(
+        self, rng: np.random.Generator, start: Floats, target: Target, prior: NormalPrior, root: Floats, rate: float
+    ) -> tuple[Floats, Floats]:
+        """The next positions and their log-likelihood. `root` is the mass's inverse root; `rate` tunes the steps."""
+        jitter, chance = rng.random((2, len(start)))
+        step = self.step * (0.8 + 0.4 * jitter)
+        phase = rng.standard_normal((2, *start.shape))
+        phase[0], momentum = start, phase[1]
+        before, gradient = target(start, DENSITY)
+        gain = np.einsum("bc,bc->b", momentum, momentum) / 2 - before
+        gain -= _leap(prior, root, step, (0.5, 1.0), phase, gradient)
+        for _ in range(self.leaps - 1):
+            _leap(prior, root, step, (1.0, 1.0), phase, target(phase[0], SCORE)[1])
+        after, gradient = target(phase[0], DENSITY)
+        gain += _leap(prior, root, step, (0.5, 0.0), phase, gradient)
+        gain += after - np.einsum("bc,bc->b", momentum, momentum) / 2
+        accepted = accept(gain, chance)
+        if rate:
+            self.step = np.minimum(tuned(self.step, gain, ACCEPTANCE, rate), self.longest)
+        return np.where(accepted[:, None], phase[0], start), np.where(accepted, after, before)
+
+
+def accept(gain: Floats, chance: Floats) -> Mask:
+    """Metropolis's rule. A gain that is not a number is refused."""
+    return np.asarray(np.log(chance) < gain)
+
+
+def tuned(step: Floats, gain: Floats, aim: float, rate: float) -> Floats:
+    acceptance = np.exp(np.minimum(np.fmax(gain, -50), 0))
+    return np.asarray(step * np.exp(rate * (acceptance - aim)))

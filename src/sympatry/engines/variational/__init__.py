@@ -1,0 +1,1 @@
+"""Fits a community by maximising a Gaussian variational bound on its likelihood."""

@@ -1,0 +1,137 @@
+"""Maximises the bound: sweeps of block steps, extrapolated by Anderson's method whenever that does better."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.engines.invariance import Shift
+from sympatry.engines.variational import steps
+from sympatry.engines.variational.expectation import Expectation, Integrator
+from sympatry.engines.variational.population import Population, score_terms
+from sympatry.engines.variational.start import starts
+from sympatry.engines.variational.state import State
+from sympatry.model.community import Community
+
+TOLERANCE = 3e-4
+MOST_SWEEPS = 1000
+_MEMORY = 8
+# Small tables have more local optima, the more so without pooling. They get this many cells' worth of starts.
+_CELLS_FOR_STARTS = {True: 10_000, False: 60_000}
+
+
+@dataclass(frozen=True)
+class Optimum:
+    state: State
+    bound: float
+    sweeps: int
+    converged: bool
+    integrator: Integrator
+
+
+class _Anderson:
+    def __init__(self) -> None:
+        self.results: list[Floats] = []
+        self.moves: list[Floats] = []
+
+    def extrapolate(self, before: State, after: State) -> State | None:
+        result = after.flat()
+        self.results, self.moves = [*self.results[-_MEMORY:], result], [*self.moves[-_MEMORY:], result - before.flat()]
+        if len(self.moves) < 3:
+            return None
+        changes = np.diff(self.moves, axis=0)
+        gram = changes @ changes.T
+        gram += np.diag(gram.diagonal() * 1e-8 + 1e-300)
+        return after.shaped(result - np.linalg.solve(gram, changes @ self.moves[-1]) @ np.diff(self.results, axis=0))
+
+    def forget(self) -> None:
+        self.results, self.moves = self.results[-1:], self.moves[-1:]
+
+
+class _Climb:
+    def __init__(self, community: Community, classic: bool, shifts: list[Shift], start: State) -> None:
+        self.community, self.shifts = community, shifts
+        self.integrator = Integrator(community, classic, np.full(community.species, 3))
+        self.anderson = _Anderson()
+        self.sweeps, self.gains = 0, [np.inf, np.inf]
+        self._move_to(start)
+
+    def _terms(self, at: Expectation, population: Population) -> tuple[float, float]:
+        """The objective, and the bound within it."""
+        state = at.state
+        levels = zip(state.scores, state.score_covariance, strict=True)
+        likelihood = at.by_species.sum() + sum(score_terms(*level).sum() for level in levels)
+        species = population.species_terms(state).sum()
+        objective = likelihood + species + population.penalty + population.gamma_term(state.gamma)
+        return float(objective), float(likelihood + species * self.community.pooled)
+
+    def _move_to(self, state: State) -> None:
+        self.now = Expectation(self.integrator, state, species=True)
+        self.population = Population(self.community, state)
+        self.objective, self.bound = self._terms(self.now, self.population)
+
+    def _sweep(self) -> None:
+        community, integrator, population = self.community, self.integrator, self.population
+        start, before = self.now.state, self.objective
+        at = steps.step_species(integrator, self.now, population)
+        if not community.own.all():
+            at = steps.step_tied(integrator, at, population)
+        for position in range(len(community.levels)):
+            at = steps.step_level(integrator, at, position)
+        if community.dispersed:
+            at = steps.step_theta(integrator, at, population)
+        population = Population(community, at.state)
+        reached = self._terms(at, population)[0]
+        settled = steps.settle(community, at.state, population, self.shifts)
+
+        leap = self.anderson.extrapolate(start, settled)
+        if leap is not None:
+            np.clip(leap.theta, *community.observations.family.theta_range, out=leap.theta)
+            self._move_to(leap)
+        if leap is None or not self.objective >= reached:
+            if leap is not None:
+                self.anderson.forget()
+            self._move_to(settled)
+        self.sweeps += 1
+        self.gains.append(abs(self.objective - before))
+        self._choose_nodes()
+
+    def _choose_nodes(self) -> None:
+        nodes, needed = self.integrator.nodes, self.now.nodes_needed
+        if self.gains[-1] < 1:  # near the end rules only grow, or two of them could take turns for ever
+            needed = np.maximum(needed, nodes)
+        if self.integrator.uses_nodes and (needed != nodes).any():
+            self.integrator.nodes = needed
+            self._move_to(self.now.state)
+
+    def converged(self, tolerance: float) -> bool:
+        return max(self.gains[-2:]) < tolerance + 1e-11 * abs(self.objective)
+
+    def run(self, tolerance: float, most_sweeps: int) -> None:
+        while self.sweeps < most_sweeps and not self.converged(tolerance):
+            self._sweep()
+
+
+def _on_principal_axes(community: Community, state: State) -> State:
+    for position, level in enumerate(community.levels):
+        loadings = state.effects[:, level.columns]
+        axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
+        signs = np.where(((loadings @ axes) ** 3).sum(0) < 0, -1, 1)
+        state = steps.transformed(community, state, position, axes * signs)
+    return state
+
+
+def maximise(community: Community, classic: bool = False, rough: bool = False) -> Optimum:
+    """Climb from each start until the best is plain, and from that one to the top. A rough fit stops early."""
+    shifts = [Shift(community, level) for level in community.levels]
+    most = int(np.clip(_CELLS_FOR_STARTS[community.pooled] // community.observations.y.size, 1, 20))
+    # Trial points may overflow or leave the positive definite cone; their objective is then NaN and they are refused.
+    with np.errstate(all="ignore"):
+        climbs = [_Climb(community, classic, shifts, start) for start in starts(community, most)]
+        for climb in climbs:
+            climb.run(0.05, 100)
+        best = max(climbs, key=lambda climb: climb.objective)
+        if not rough:
+            best.run(TOLERANCE, MOST_SWEEPS)
+    state = _on_principal_axes(community, best.now.state)
+    return Optimum(state, best.bound, best.sweeps, best.converged(TOLERANCE), best.integrator)

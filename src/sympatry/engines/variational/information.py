@@ -1,0 +1,142 @@
+"""The covariance of the estimates, from the bound's Hessian with the units eliminated.
+
+Eliminating units leaves blockdiag(H_j) - R R' over the species. Appending R's columns as further common parameters
+restores a matrix that is block diagonal but for them and gamma, and that is inverted through its Schur complement.
+On a large table R keeps only the directions in which species act together; each species' own part of the remainder
+is put back exactly, and the rest, of order 1 / species, is dropped.
+"""
+
+from itertools import combinations
+
+import numpy as np
+from scipy import linalg
+
+from sympatry.arrays import Floats
+from sympatry.engines.variational.elimination import Elimination
+from sympatry.engines.variational.expectation import Integrator
+from sympatry.engines.variational.population import RIDGE, Population
+from sympatry.engines.variational.second_derivatives import SecondDerivatives
+from sympatry.engines.variational.state import State
+from sympatry.engines.variational.steps import THETA_STEP
+from sympatry.numerics.batched import inverse_roots, log_determinants
+
+EXACT_WORK = {True: 3e8, False: 3e10}
+"""Up to this many multiplications (pooled, unpooled), or with few species, nothing is dropped."""
+_FEW_SPECIES = 40
+
+
+def _stacked(blocks: Floats) -> Floats:
+    return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
+
+
+class Information:
+    def __init__(self, integrator: Integrator, state: State) -> None:
+        self.community, self.state = integrator.community, state
+        self.population = Population(self.community, state)
+        try:
+            self._invert(SecondDerivatives(integrator, state, observed=True))
+        except np.linalg.LinAlgError:  # not at a strict maximum, as when a variance is heading for zero
+            self._invert(SecondDerivatives(integrator, state, observed=False))
+
+    def _together(self, width: int) -> Floats:
+        """(species, width, directions): a column of effects changing in step with a loading or a trait."""
+        community = self.community
+        patterns = np.c_[self.state.effects[:, len(community.covariates) :], community.traits]
+        directions = patterns[:, None, :, None] * np.eye(width)[:, None]
+        return np.asarray(directions.reshape(community.species, width, -1))
+
+    def _eliminate_units(self, derivatives: SecondDerivatives) -> tuple[Floats, Floats, Floats]:
+        """H, R, and the diagonal blocks of what R R' leaves out."""
+        species, width, units = self.community.species, derivatives.width, derivatives.units
+        count = units.of_rows.shape[1]
+        among = np.zeros((species, width, width)), np.zeros((self.community.rows, count, count))
+        work = species * width * units.size * min(species * width, units.size)
+        exact = work <= EXACT_WORK[self.community.pooled] or species <= _FEW_SPECIES
+        if exact:
+            across = np.concatenate([block for _, block in derivatives.across(among)], axis=1)
+        else:
+            together = self._together(width)
+            tiles = derivatives.across(among)
+            reach = np.asarray(sum(block.reshape(units.size, -1) @ _stacked(together[tile]) for tile, block in tiles))
+        self.units = units.factor(among[1], derivatives.of_divergence())
+        if np.isnan(self.units.log_determinant):
+            raise np.linalg.LinAlgError
+        blocks, left_out = among[0] + np.tril(among[0], -1).swapaxes(1, 2), np.zeros_like(among[0])
+        if exact:
+            coupling = self.units.whiten(across).reshape(units.size, species * width).T
+            if units.size > species * width:
+                gram = coupling @ coupling.T
+                coupling = np.linalg.cholesky(gram + np.diag(gram.diagonal() * 1e-11 + 1e-100))
+            return blocks, coupling.reshape(species, width, coupling.shape[1]), left_out
+        reach = self.units.whiten(reach)
+        values, vectors = np.linalg.eigh(reach.T @ reach)
+        kept = values > 1e-11 * values[-1]
+        basis = reach @ (vectors[:, kept] / np.sqrt(values[kept]))
+        coupling = np.empty((species, width, basis.shape[1]))
+        for tile, block in derivatives.across():
+            block = self.units.whiten(block)
+            coupling[tile] = (block.reshape(units.size, -1).T @ basis).reshape(*block.shape[1:], basis.shape[1])
+            left_out[tile] = block.transpose(1, 2, 0) @ block.swapaxes(0, 1)
+        return blocks, coupling, left_out - coupling @ coupling.swapaxes(1, 2)
+
+    def _invert(self, derivatives: SecondDerivatives) -> None:
+        community, state, population = self.community, self.state, self.population
+        self.derivatives, width = derivatives, community.width
+        blocks, coupling, left_out = self._eliminate_units(derivatives)
+        precision = np.zeros(blocks.shape[1:])
+        precision[:width, :width] = population.precision
+        if community.dispersed:
+            thetas = [state.theta + step for step in (-THETA_STEP, 0, THETA_STEP)]
+            bend = np.array([-1, 2, -1]) @ derivatives.integrator.by_species(state, thetas) / THETA_STEP**2
+            blocks[:, width, width], precision[width, width] = np.maximum(bend, 0), population.theta_precision + RIDGE
+        system = Elimination(community, blocks, precision, population.gamma_precision)
+        follows = -system.within @ coupling
+        flat = _stacked(coupling).T
+        common, mixed = np.eye(len(flat)) + flat @ _stacked(follows), flat @ _stacked(system.response)
+
+        # Turning scores and loadings together changes nothing, so the angles are pinned.
+        self.rotation_volume = 0.0
+        for level in community.latent_levels:
+            for a, b in combinations(range(level.columns.start, level.columns.stop), 2):
+                turn = state.effects[:, b] @ coupling[:, a] - state.effects[:, a] @ coupling[:, b]
+                common += np.outer(turn, turn) / (turn @ turn + 1e-100)
+                ratio = population.covariance[a, a] / population.covariance[b, b]
+                stiffness = community.species * (ratio + 1 / ratio - 2)
+                self.rotation_volume += np.log((turn @ turn + stiffness + 1 / np.pi) / (stiffness + 1 / np.pi)) / 2
+
+        lower = np.linalg.cholesky(np.block([[system.schur, mixed.T], [mixed, common]]))
+        self.root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False).T
+        """Common parameters are this times standard normals."""
+        response = np.concatenate([system.response, follows], axis=2)
+        self.loadings = (_stacked(response) @ self.root).reshape(response.shape)
+        self.within = Elimination(community, blocks - left_out, precision, population.gamma_precision).within
+        if not np.isfinite(self.within).all() or not np.isfinite(self.loadings).all():
+            raise np.linalg.LinAlgError
+        self.free_count = len(system.schur)
+        self._schur_root = lower
+
+    def species_covariance(self) -> Floats:
+        """(species, parameters, parameters): effects, then theta if there is one."""
+        return np.asarray(self.within + self.loadings @ self.loadings.swapaxes(1, 2))
+
+    def _own_blocks(self) -> Floats:
+        return np.asarray(self.within + np.diag(self.within[0].diagonal() == 0))
+
+    def log_volume(self) -> float:
+        """Half the log determinant of all species' deviations at fixed gamma, with the factors free to turn."""
+        rest = self._schur_root[self.free_count :]
+        log_determinant = log_determinants(self._own_blocks()).sum() - np.linalg.slogdet(rest @ rest.T)[1]
+        return float(log_determinant) / 2 + self.rotation_volume
+
+    def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, list[Floats]]:
+        """Joint draws, along the first axis, of the errors in species' parameters and in scores."""
+        common = rng.standard_normal((len(self.root), count))
+        own_root = np.linalg.inv(inverse_roots(self._own_blocks())) * (self.within[0].diagonal() > 0)
+        species = self.loadings @ common + own_root @ rng.standard_normal((*own_root.shape[:2], count))
+        pull = np.zeros((self.units.size, count))
+        for tile, block in self.derivatives.across() if len(pull) else ():
+            pull -= block.reshape(len(pull), -1) @ _stacked(species[tile])
+        units = self.units.colour(self.units.whiten(pull) + rng.standard_normal(pull.shape))
+        levels = zip(self.community.levels, self.derivatives.units.places, strict=True)
+        scores = [units[places[:, : level.rank]].transpose(2, 0, 1) for level, places in levels]
+        return species.transpose(2, 0, 1), scores

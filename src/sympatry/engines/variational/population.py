@@ -1,0 +1,85 @@
+"""The laws that species and units are drawn from, at their best for a state, and their terms in the bound."""
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.engines.variational.expectation import second_moment
+from sympatry.engines.variational.state import State
+from sympatry.model.community import Community
+from sympatry.numerics.batched import inverse_roots, log_determinants
+
+LOADING_SCALE, LOADING_DEGREES = 0.1, 1.0
+"""The loadings' covariance is estimated as if this many more species had this sum of squares."""
+RIDGE = 1e-6
+"""The precision of an effect that has no prior. It keeps a separated species finite and changes nothing else."""
+
+
+def score_terms(scores: Floats, covariance: Floats) -> Floats:
+    """Minus each unit's divergence from the standard normal."""
+    size = np.einsum("gh,gh->g", scores, scores) + np.einsum("ghh->g", covariance)
+    return np.asarray((log_determinants(covariance) - size + scores.shape[1]) / 2)
+
+
+class Population:
+    """The covariance of species' deviations, and the mean and variance of their theta.
+
+    Weak priors keep these off zero. They are the `penalty`, which the optimiser counts and the bound does not.
+    """
+
+    def __init__(self, community: Community, state: State) -> None:
+        self.community = community
+        self.pools_theta = community.pooled and community.dispersed
+        self.covariance = np.eye(community.width) / RIDGE
+        flat = community.flat and not community.pooled
+        self.gamma_precision = np.full(community.width, RIDGE) if flat else community.gamma_precision
+        self.theta_mean, self.theta_precision = 0.0, 0.0
+        self.penalty = 0.0
+        if community.pooled:
+            self._pool(state)
+        else:
+            self.precision = np.diag(self.gamma_precision * community.own)
+
+    def _pool(self, state: State) -> None:
+        community, prior, species = self.community, self.community.prior, self.community.species
+        scatter = second_moment(self.deviations(state), state.covariance)
+        blocks = [(slice(0, community.specific), prior.spread_scale, community.specific + 1.0)]
+        blocks += [(level.columns, LOADING_SCALE, LOADING_DEGREES) for level in community.latent_levels]
+        self.covariance = np.eye(community.width)
+        scales, degrees = np.zeros((2, community.width))
+        for columns, scale, extra in blocks:
+            block = scatter[columns, columns]
+            self.covariance[columns, columns] = (block + scale * np.eye(len(block))) / (species + extra)
+            scales[columns], degrees[columns] = scale, extra
+        root = inverse_roots(self.covariance[None])[0]
+        self.precision = root.T @ root * community.own
+        log_precisions = 2 * np.log(root.diagonal())
+        self.log_normaliser = (log_precisions.sum() + community.own.sum()) / 2
+        self.penalty = (degrees @ log_precisions - scales @ self.precision.diagonal()) / 2
+        if self.pools_theta:
+            shape, rate = prior.theta_spread
+            self.theta_mean = float(state.theta.mean())
+            squares = ((state.theta - self.theta_mean) ** 2 + state.theta_variance).sum()
+            self.theta_precision = (species + 2 * shape) / (squares + 2 * rate)
+            self.penalty += shape * np.log(self.theta_precision) - rate * self.theta_precision
+
+    def deviations(self, state: State) -> Floats:
+        return state.effects - self.community.traits @ state.gamma
+
+    def theta_terms(self, theta: Floats) -> Floats:
+        return -self.theta_precision * (theta - self.theta_mean) ** 2 / 2
+
+    def species_terms(self, state: State) -> Floats:
+        """Minus each species' divergence from the population, with theta integrated out by Laplace's method."""
+        deviations = self.deviations(state)
+        terms: Floats = np.einsum("jc,jc->j", deviations @ self.precision, deviations) / -2
+        if self.community.pooled:
+            entropy = log_determinants(state.covariance + np.diag(~self.community.own))
+            trace = state.covariance.reshape(len(terms), -1) @ self.precision.ravel()
+            terms += (entropy - trace) / 2 + self.log_normaliser
+        if self.pools_theta:
+            excess = state.theta_variance * (state.theta_information + self.theta_precision) - 1
+            terms += self.theta_terms(state.theta) + (np.log(state.theta_variance * self.theta_precision) - excess) / 2
+        return terms
+
+    def gamma_term(self, gamma: Floats) -> float:
+        return float((gamma**2).sum(0) @ self.gamma_precision) / -2

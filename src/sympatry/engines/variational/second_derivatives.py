@@ -1,0 +1,145 @@
+"""Minus the Hessian of the expected log-likelihood, among species' parameters, among units', and across.
+
+A species' parameters are its effects and then theta. A unit's are its scores and then the triangle of their
+covariance. A cell depends on them through the mean and the variance of eta, so each entry is the chain rule on those.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sympatry.arrays import Floats, Ints
+from sympatry.engines.variational.expectation import Integrator, Predictor
+from sympatry.engines.variational.state import State
+from sympatry.engines.variational.steps import THETA_STEP
+from sympatry.engines.variational.unit_system import UnitSystem
+from sympatry.numerics.batched import inverses, triangle
+from sympatry.numerics.compiling import compiled
+
+
+class _Rows(NamedTuple):
+    design: Floats
+    """(rows, columns)"""
+    spread: Floats
+    """(rows, factors, factors): the covariance of the row's scores."""
+    places: Ints
+    first: Ints
+    """For each of a row's unit parameters, its column of the design; for a covariance, the first of two."""
+    second: Ints
+    """The second column of a covariance, and -1 for a score."""
+
+
+@compiled
+def _accumulate(
+    rows: _Rows, effects: Floats, covariance: Floats, cells: Floats, among: tuple[Floats, Floats], across: Floats
+) -> None:
+    """`cells` is (7, species, rows): the derivatives named below. Empty blocks `among` are skipped."""
+    among_species, among_rows = among
+    width, factors, count = effects.shape[1], rows.spread.shape[1], len(rows.first)
+    fixed, dispersed = width - factors, across.shape[2] > width
+    species_variance, unit_mean, unit_variance = np.zeros(width), np.zeros(count), np.zeros(count)
+    for i in range(len(rows.design)):
+        design = rows.design[i]
+        for j in range(len(effects)):
+            score, damping, mean_mean = cells[0, j, i], cells[1, j, i], cells[2, j, i]
+            mean_variance, variance_variance = cells[3, j, i], cells[4, j, i]
+            theta_mean, theta_variance = cells[5, j, i], cells[6, j, i]
+            for h in range(factors):
+                total = 0.0
+                for other in range(factors):
+                    total += rows.spread[i, h, other] * effects[j, fixed + other]
+                species_variance[fixed + h] = 2 * total
+            for u in range(count):
+                a, b = rows.first[u], rows.second[u]
+                times = 1.0 if a == b else 2.0
+                if b < 0:
+                    total = 0.0
+                    for c in range(width):
+                        total += covariance[j, a, c] * design[c]
+                    unit_mean[u], unit_variance[u] = effects[j, a], 2 * total
+                else:
+                    unit_variance[u] = times * (effects[j, a] * effects[j, b] + covariance[j, a, b])
+                on_mean = mean_mean * unit_mean[u] + mean_variance * unit_variance[u]
+                on_variance = mean_variance * unit_mean[u] + variance_variance * unit_variance[u]
+                place = rows.places[i, u]
+                for c in range(width):
+                    across[place, j, c] += on_mean * design[c] + on_variance * species_variance[c]
+                if dispersed:
+                    across[place, j, width] += theta_mean * unit_mean[u] + theta_variance * unit_variance[u]
+                if b < 0:
+                    across[place, j, a] -= score
+                else:
+                    across[place, j, a] += damping * times / 2 * effects[j, b]
+                    across[place, j, b] += damping * times / 2 * effects[j, a]
+                if len(among_rows):
+                    for v in range(u + 1):
+                        among_rows[i, v, u] += on_mean * unit_mean[v] + on_variance * unit_variance[v]
+                        if b < 0 and rows.second[v] < 0:
+                            among_rows[i, v, u] += damping * covariance[j, a, rows.first[v]]
+            if len(among_species):
+                for c in range(width):
+                    on_mean = mean_mean * design[c] + mean_variance * species_variance[c]
+                    on_variance = mean_variance * design[c] + variance_variance * species_variance[c]
+                    for other in range(c + 1):
+                        among_species[j, c, other] += on_mean * design[other] + on_variance * species_variance[other]
+                    for other in range(fixed, c + 1):
+                        among_species[j, c, other] += damping * rows.spread[i, c - fixed, other - fixed]
+                    if dispersed:
+                        among_species[j, width, c] += theta_mean * design[c] + theta_variance * species_variance[c]
+
+
+class SecondDerivatives:
+    """With `observed=False`, only the terms that are positive semidefinite everywhere (Gauss-Newton) are kept."""
+
+    def __init__(self, integrator: Integrator, state: State, observed: bool) -> None:
+        community = integrator.community
+        self.integrator, self.state, self.observed = integrator, state, observed
+        self.predictor = predictor = Predictor(community, state)
+        self.width = community.width + community.dispersed
+        first: list[int] = []
+        second: list[int] = []
+        for level in community.levels:
+            start, pairs = level.columns.start, triangle(level.rank)
+            first += [*range(start, level.columns.stop), *(start + pairs.first)]
+            second += [*[-1] * level.rank, *(start + pairs.second)]
+        self.units = UnitSystem(community, [level.rank * (level.rank + 3) // 2 for level in community.levels])
+        spread = triangle(community.width - len(community.covariates)).unpack(predictor.spread.T)
+        self.rows = _Rows(predictor.design.T.copy(), spread, self.units.of_rows, *np.array([first, second], int))
+
+    def _cells(self, tile: slice) -> Floats:
+        integrator, theta = self.integrator, self.state.theta
+        mean, variance = self.predictor.moments(tile)
+        at = integrator.cells(mean, variance, theta, tile, outputs=5)
+        cells = np.zeros((7, *mean.shape))
+        cells[2] = at.curvature
+        if not self.observed:
+            return cells
+        cells[0], cells[1], cells[3], cells[4] = at.score, at.damping, at.higher[0] / 2, at.higher[1] / 4
+        if integrator.community.dispersed:
+            below, above = (integrator.cells(mean, variance, theta + step, tile) for step in (-THETA_STEP, THETA_STEP))
+            cells[5] = (below.score - above.score) / (2 * THETA_STEP)
+            cells[6] = (above.damping - below.damping) / (4 * THETA_STEP)
+        return cells
+
+    def across(self, among: tuple[Floats, Floats] | None = None) -> Iterator[tuple[slice, Floats]]:
+        """Tiles of the (unit parameters, species, species parameters) block. Also fills `among`, if given."""
+        state, nothing = self.state, np.empty((0, 0, 0))
+        for tile in self.integrator.community.observations.tiles(2**14):
+            block = np.zeros((self.units.size, len(state.effects[tile]), self.width))
+            wanted = (among[0][tile], among[1]) if among else (nothing, nothing)
+            _accumulate(self.rows, state.effects[tile], state.covariance[tile], self._cells(tile), wanted, block)
+            yield tile, block
+
+    def of_divergence(self) -> list[Floats]:
+        """Each unit's block from its divergence from the standard normal."""
+        blocks: list[Floats] = []
+        for covariance in self.state.score_covariance:
+            rank, precision = covariance.shape[1], inverses(covariance)
+            pairs = triangle(rank)
+            a, b, c, d = pairs.first[:, None], pairs.second[:, None], pairs.first, pairs.second
+            block = np.tile(np.eye(rank + len(a)), (len(covariance), 1, 1))
+            products = precision[:, a, c] * precision[:, b, d] + precision[:, a, d] * precision[:, b, c]
+            block[:, rank:, rank:] = products * np.outer(pairs.times, pairs.times) / 4
+            blocks.append(block)
+        return blocks

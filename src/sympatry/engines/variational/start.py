@@ -1,0 +1,76 @@
+"""Starting values from the principal axes of residuals. None depends on the order of rows, species or terms."""
+
+import numpy as np
+from scipy.linalg import eigh
+
+from sympatry.arrays import Floats
+from sympatry.engines.variational.state import State
+from sympatry.model.community import Community
+
+_SPARE_AXES = 4
+
+
+def _axes(residuals: Floats, count: int) -> Floats:
+    """The leading left singular vectors, scaled to unit variance; zero beyond the rank."""
+    units, species = residuals.shape
+    gram = residuals.T @ residuals if species < units else residuals @ residuals.T
+    values, vectors = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
+    kept = values > 1e-9 * max(values[-1], 1e-9)
+    if species < units:
+        vectors = residuals @ vectors / np.sqrt(np.where(kept, values, 1))
+    axes = np.zeros((units, count))
+    axes[:, : len(values)] = (vectors * kept)[:, ::-1] * np.sqrt(units)
+    return axes * np.where((axes**3).sum(0) < 0, -1, 1)
+
+
+def _residuals(community: Community, eta: Floats, theta: Floats) -> Floats:
+    """Pearson residuals with their tails pulled in, less what the covariates explain: (rows, species)."""
+    observations, family = community.observations, community.observations.family
+    residuals = np.empty((community.rows, community.species))
+    offset, inverse = community.offset - community.offset.mean(), np.linalg.pinv(community.covariates)
+    for tile in observations.tiles():
+        mean = family.link.mean(eta[tile, None] + offset)
+        pearson = (observations.y[tile] - mean) / np.sqrt(family.variance(mean, theta[tile, None]) + 1e-12)
+        block = np.arcsinh(pearson) * (observations.weights_of(tile) > 0)
+        block -= block @ inverse @ community.covariates
+        residuals[:, tile] = (block / (block.std(1, keepdims=True) + 1e-9)).T
+    return residuals
+
+
+def _scores(community: Community, residuals: Floats, count: int) -> list[list[Floats]]:
+    """Sets of scores for all levels. Coarser levels take their share of the residuals first."""
+    rng = np.random.default_rng(0)
+    options: dict[int, list[Floats]] = {}
+    for position, level in sorted(enumerate(community.levels), key=lambda item: (item[1].size, not item[1].shared)):
+        means = level.total(residuals) / np.maximum(level.total(np.ones((community.rows, 1))), 1)
+        if level.shared:
+            common = means.mean(1, keepdims=True)
+            options[position] = [common / (common.std() + 1e-9)] * count
+            residuals -= common[level.index]
+            continue
+        axes = _axes(means, level.rank + _SPARE_AXES * (count > 1))
+        leading = axes[:, : level.rank].copy()
+        mixtures = np.linalg.qr(rng.standard_normal((count - 1, axes.shape[1], level.rank)))[0]
+        options[position] = [leading, *(axes @ mixtures)]
+        if len(options) < len(community.levels):
+            residuals -= leading[level.index] @ (leading.T @ means / level.size)
+    return [[options[position][number] for position in sorted(options)] for number in range(count)]
+
+
+def starts(community: Community, most: int) -> list[State]:
+    """Up to `most` different states: the first takes each level's leading axes, the others mixtures of more."""
+    observations, species = community.observations, community.species
+    eta, theta = observations.family.start(observations.y, observations.cell_weights)
+    effects, gamma = np.zeros((species, community.width)), np.zeros(community.free.shape)
+    constant = np.linalg.lstsq(community.covariates.T, np.ones(community.rows))[0]
+    effects[:, : len(constant)] = np.outer(eta - community.offset.mean(), constant * community.own[: len(constant)])
+    for level in community.levels:
+        effects[:, level.columns] = gamma[0, level.columns] = 0.3 * level.shared
+    if community.pooled:
+        gamma[1:] = np.linalg.lstsq(community.traits[:, 1:], effects)[0] * community.free[1:]
+    covariance = np.tile(np.diag(0.1 * community.own * community.pooled), (species, 1, 1))
+    spreads: list[Floats] = [np.tile(0.2 * np.eye(level.rank), (level.size, 1, 1)) for level in community.levels]
+
+    rest = np.zeros(species), np.full(species, 0.5)
+    sets = _scores(community, _residuals(community, eta, theta), most if community.latent_levels else 1)
+    return [State(effects, covariance, gamma, list(scores), spreads, theta, *rest) for scores in sets]

@@ -1,0 +1,164 @@
+"""The steps of a sweep. Each is a Newton step for many blocks at once, halved where it would lower the objective."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.engines.invariance import Shift, regress_on_traits
+from sympatry.engines.variational.elimination import Elimination, own_inverse
+from sympatry.engines.variational.expectation import Expectation, Integrator, second_moment
+from sympatry.engines.variational.population import LOADING_DEGREES, LOADING_SCALE, Population, score_terms
+from sympatry.engines.variational.state import State
+from sympatry.model.community import Community
+from sympatry.numerics.batched import apply, inverses
+
+THETA_STEP = 0.01  # of the finite differences in theta
+_LONGEST_STEP = 3.0
+
+
+def _limit(community: Community, step: Floats) -> Floats:
+    """The share of each block's step to try first. A curved likelihood cannot be trusted far."""
+    if community.observations.family.has_units:
+        return np.ones(len(step))
+    return np.asarray(_LONGEST_STEP / np.abs(step).max(1, initial=_LONGEST_STEP))
+
+
+def _ascend(
+    start: Expectation, attempt: Callable[[Floats], Expectation], value: Callable[[Expectation], Floats], share: Floats
+) -> Expectation:
+    before = value(start)
+    floor = before - 1e-7 - 1e-11 * np.abs(before)
+    for halvings in range(12):
+        trial = attempt(share)
+        failed = ~(value(trial) >= floor)
+        if not failed.any():
+            return trial
+        share = np.where(failed, share / 2 ** (1 + halvings) if halvings < 6 else 0, share)
+    return trial
+
+
+def _between(share: Floats, old: Floats, new: Floats) -> Floats:
+    return old + share[:, None, None] * (new - old)
+
+
+def step_species(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
+    community, state, slopes = integrator.community, now.state, now.for_species()
+    inverse = own_inverse(slopes.curvature + population.precision, community.own)
+    step = apply(inverse, slopes.gradient - population.deviations(state) @ population.precision)
+    covariance = state.covariance
+    if community.pooled:
+        classic = integrator.classic
+        covariance = own_inverse(slopes.damping + population.precision, community.own) if classic else inverse
+    step, covariance = np.nan_to_num(step), np.where(np.isnan(covariance), state.covariance, covariance)
+    tied = not community.own.all()
+
+    def attempt(share: Floats) -> Expectation:
+        effects = state.effects + share[:, None] * step
+        moved = replace(state, effects=effects, covariance=_between(share, state.covariance, covariance))
+        return Expectation(integrator, moved, species=tied, rows=not tied)
+
+    return _ascend(now, attempt, lambda at: at.by_species + population.species_terms(at.state), _limit(community, step))
+
+
+def step_tied(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
+    """Step gamma, with every species' deviations adjusting, for the columns that only gamma can move."""
+    community, state, slopes = integrator.community, now.state, now.for_species()
+    system = Elimination(community, slopes.curvature, population.precision, population.gamma_precision)
+    pull = population.deviations(state) @ population.precision
+    gradient = community.traits.T @ pull - state.gamma * population.gamma_precision
+    gradient = gradient[community.free] + np.einsum("jc,jcf->f", slopes.gradient - pull, system.response)
+    gamma_step = np.zeros_like(state.gamma)
+    gamma_step[community.free] = np.linalg.solve(system.schur, gradient)
+    step = system.response @ gamma_step[community.free]
+
+    def attempt(share: Floats) -> Expectation:
+        moved = replace(state, effects=state.effects + share * step, gamma=state.gamma + share * gamma_step)
+        return Expectation(integrator, moved, rows=True)
+
+    def value(at: Expectation) -> Floats:
+        total = (at.by_species + population.species_terms(at.state)).sum(keepdims=True)
+        return np.asarray(total + population.gamma_term(at.state.gamma))
+
+    return _ascend(now, attempt, value, _limit(community, gamma_step.reshape(1, -1)))
+
+
+def step_level(integrator: Integrator, now: Expectation, position: int) -> Expectation:
+    community, state, slopes = integrator.community, now.state, now.for_rows()
+    level, scores, covariance = community.levels[position], state.scores[position], state.score_covariance[position]
+    own = slice(level.columns.start - len(community.covariates), level.columns.stop - len(community.covariates))
+    inverse = inverses(level.total(slopes.curvature[:, own, own]) + np.eye(level.rank))
+    step = apply(inverse, level.total(slopes.gradient[:, own]) - scores)
+    if integrator.classic:
+        inverse = inverses(level.total(slopes.damping[:, own, own]) + np.eye(level.rank))
+
+    def attempt(share: Floats) -> Expectation:
+        moved = state.with_level(position, scores + share[:, None] * step, _between(share, covariance, inverse))
+        return Expectation(integrator, moved, rows=position + 1 < len(community.levels))
+
+    def value(at: Expectation) -> Floats:
+        return level.total(at.by_row) + score_terms(at.state.scores[position], at.state.score_covariance[position])
+
+    return _ascend(now, attempt, value, _limit(community, step))
+
+
+def step_theta(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
+    state = now.state
+    below, above = integrator.by_species(state, [state.theta - THETA_STEP, state.theta + THETA_STEP])
+    gradient = (above - below) / (2 * THETA_STEP) - population.theta_precision * (state.theta - population.theta_mean)
+    information = np.maximum((2 * now.by_species - above - below) / THETA_STEP**2, 0)
+    # The floor limits the step to one, which is what a dispersion that heads for zero takes anyway.
+    step = gradient / np.maximum(information + population.theta_precision, np.abs(gradient) + 1e-12)
+    step = np.clip(state.theta + step, *integrator.community.observations.family.theta_range) - state.theta
+    if population.pools_theta:
+        variance = 1 / (information + population.theta_precision)
+        state = replace(state, theta_information=information, theta_variance=variance)
+
+    def attempt(share: Floats) -> Expectation:
+        return Expectation(integrator, replace(state, theta=state.theta + share * step))
+
+    return _ascend(now, attempt, lambda at: at.by_species + population.theta_terms(at.state.theta), np.ones(len(step)))
+
+
+def transformed(community: Community, state: State, position: int, matrix: Floats) -> State:
+    """Multiply a level's loadings by a matrix and its scores by the inverse, which leaves eta as it is."""
+    columns, inverse = community.levels[position].columns, np.linalg.inv(matrix)
+    change = np.eye(community.width)
+    change[columns, columns] = matrix
+    state = state.with_level(
+        position, state.scores[position] @ inverse.T, inverse @ state.score_covariance[position] @ inverse.T
+    )
+    covariance = change.T @ state.covariance @ change
+    return replace(state, effects=state.effects @ change, gamma=state.gamma @ change, covariance=covariance)
+
+
+def settle(community: Community, state: State, population: Population, shifts: list[Shift]) -> State:
+    """Take the best of the moves that leave the likelihood unchanged: gamma, and each level's shift and scale."""
+    state = state.shaped(state.flat())
+    if community.pooled:
+        regress_on_traits(community, state.effects, state.gamma, population.precision)
+    for position, (level, shift) in enumerate(zip(community.levels, shifts, strict=True)):
+        scores, uncertainty = state.scores[position], state.covariance.sum(0)
+        lost = shift.apply(
+            state.effects,
+            state.gamma,
+            scores,
+            population.precision,
+            population.gamma_precision,
+            uncertainty=uncertainty,
+        )
+        change = np.eye(community.width)
+        change[: len(lost), level.columns] = -lost
+        state = replace(state, covariance=change @ state.covariance @ change.T)
+
+        scatter, count = second_moment(scores, state.score_covariance[position]), float(level.size)
+        if level.shared:
+            weight = population.gamma_precision[level.columns] * state.gamma[0, level.columns] ** 2
+            scatter = 2 * scatter / (count + np.sqrt(count**2 + 4 * weight * scatter)) * count
+        elif community.pooled:
+            scatter += LOADING_SCALE * population.precision[level.columns, level.columns]
+            count += LOADING_DEGREES
+        values, vectors = np.linalg.eigh(scatter / count)
+        state = transformed(community, state, position, vectors * np.sqrt(values) @ vectors.T)
+    return state

@@ -1,0 +1,100 @@
+"""Links between the linear predictor eta and the mean."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from sympatry.arrays import Floats
+from sympatry.numerics.compiling import compiled
+from sympatry.numerics.elementary import exp, log_logistic, log_normal_cdf
+from sympatry.numerics.quadrature import nodes_needed, normal_rule
+
+
+class Link(ABC):
+    name: ClassVar[str]
+    smoothness: ClassVar[float] = 2.5
+    """How many times the probit's variance a quadrature rule can span, since the logistic function bends slowly."""
+
+    @abstractmethod
+    def predictor(self, mean: Floats) -> Floats: ...
+
+    @abstractmethod
+    def mean(self, eta: Floats) -> Floats: ...
+
+    def expected(self, eta: Floats, variance: Floats) -> Floats:
+        """The mean, averaged over a normal linear predictor."""
+        sd = np.sqrt(variance)
+        nodes, weights = normal_rule(int(nodes_needed(variance.max(initial=0))))
+        return np.asarray(sum(weight * self.mean(eta + node * sd) for node, weight in zip(nodes, weights, strict=True)))
+
+
+class Identity(Link):
+    name = "identity"
+
+    def predictor(self, mean: Floats) -> Floats:
+        return mean
+
+    def mean(self, eta: Floats) -> Floats:
+        return eta
+
+    def expected(self, eta: Floats, variance: Floats) -> Floats:
+        return eta
+
+
+class Log(Link):
+    name = "log"
+
+    def predictor(self, mean: Floats) -> Floats:
+        return np.log(mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(eta)
+
+    def expected(self, eta: Floats, variance: Floats) -> Floats:
+        return self.mean(eta + variance / 2)
+
+
+@compiled
+def _logistic(eta: Floats, out: Floats) -> None:
+    for i in range(eta.size):
+        out[i] = log_logistic(eta[i])[2]
+
+
+@compiled
+def _normal_cdf(eta: Floats, out: Floats) -> None:
+    for i in range(eta.size):
+        out[i] = min(exp(log_normal_cdf(eta[i])[0]), 1.0)
+
+
+class Logit(Link):
+    name = "logit"
+
+    def predictor(self, mean: Floats) -> Floats:
+        return np.asarray(special.logit(mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        out = np.empty(eta.shape)
+        _logistic(np.ravel(eta), out.ravel())
+        return out
+
+
+class Probit(Link):
+    name = "probit"
+    smoothness = 1.0
+
+    def predictor(self, mean: Floats) -> Floats:
+        return np.asarray(special.ndtri(mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        out = np.empty(eta.shape)
+        _normal_cdf(np.ravel(eta), out.ravel())
+        return out
+
+    def expected(self, eta: Floats, variance: Floats) -> Floats:
+        return self.mean(eta / np.sqrt(1 + variance))
+
+
+LINKS: dict[str, Link] = {link.name: link for link in (Identity(), Log(), Logit(), Probit())}

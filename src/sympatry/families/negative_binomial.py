@@ -1,0 +1,53 @@
+"""Counts with mean mu and variance mu + phi mu**2, where phi = exp(theta) is the dispersion."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from sympatry.arrays import Floats
+from sympatry.families.counts import Counts, tally
+from sympatry.families.kernel import Cell
+from sympatry.numerics.compiling import inlined
+from sympatry.numerics.elementary import exp, log_logistic
+
+
+@inlined
+def negative_binomial(y: float, eta: float, theta: float) -> tuple[float, float, float]:
+    size = exp(-theta)
+    log_more, log_stop, more, stop = log_logistic(eta + theta)
+    return y * log_more + size * log_stop, y * stop - size * more, (y + size) * more * stop
+
+
+class NegativeBinomial(Counts):
+    name = "negative_binomial"
+    dispersion = "dispersion"
+
+    def cell(self, y: Floats) -> Cell:
+        return negative_binomial
+
+    def normaliser(self, y: Floats, weight: Floats) -> Callable[[Floats], Floats]:
+        species, count, times = tally(y, weight)
+        factorials = special.gammaln(count + 1)
+
+        def total(theta: Floats) -> Floats:
+            size = np.exp(-theta)
+            ways = special.gammaln(count + size[species]) - special.gammaln(size)[species] - factorials
+            return np.bincount(species, times * ways, len(y)).astype(float)
+
+        return total
+
+    def variance(self, mean: Floats, theta: Floats) -> Floats:
+        return np.asarray(mean + np.exp(theta) * mean**2)
+
+    def deviance(self, y: Floats, mean: Floats, theta: Floats) -> Floats:
+        size = np.exp(-theta)
+        return np.asarray(2 * (special.rel_entr(y, mean) - (y + size) * np.log1p((y - mean) / (mean + size))))
+
+    def cdf(self, y: Floats, mean: Floats, theta: Floats) -> Floats:
+        size = np.exp(-theta)
+        return np.where(y < 0, 0.0, special.betainc(size, np.maximum(y, 0) + 1, size / (size + mean)))
+
+    def draw(self, rng: np.random.Generator, mean: Floats, theta: Floats, weight: Floats) -> Floats:
+        rate = rng.gamma(np.exp(-theta), mean * np.exp(theta))
+        return np.asarray(rng.poisson(np.minimum(rate, 1e18)), dtype=float)

@@ -1,0 +1,35 @@
+"""Opens saved fits."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+
+from sympatry.api import Model
+from sympatry.data.survey import Survey
+from sympatry.errors import SympatryError
+from sympatry.model.community_setup import CommunitySetup
+from sympatry.results.base import Result
+from sympatry.results.community_fit import CommunityFit
+from sympatry.results.community_posterior import CommunityPosterior
+from sympatry.results.storage import Stored, read
+
+
+def _community(stored: Stored) -> tuple[Model, CommunitySetup, Stored]:
+    model = Model(**stored.facts["model"])
+    return model, CommunitySetup(model, Survey(**stored.tables)), stored
+
+
+_RESTORERS: dict[str, Callable[[Stored], Result]] = {
+    "community fit": lambda stored: CommunityFit.restore(*_community(stored)),
+    "community posterior": lambda stored: CommunityPosterior.restore(*_community(stored)),
+}
+
+
+def load(path: str | PathLike[str]) -> Result:
+    """Open a file written by a result's `save`. It needs none of the original files."""
+    stored = read(Path(path).expanduser())
+    if stored.kind not in _RESTORERS:
+        raise SympatryError(f"{str(path)!r} holds a {stored.kind}, which this version cannot open. Upgrade sympatry.")
+    result = _RESTORERS[stored.kind](stored)
+    result.seconds = stored.facts["seconds"]
+    return result

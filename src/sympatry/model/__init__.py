@@ -1,0 +1,1 @@
+"""The model as arrays: what the engines are given."""

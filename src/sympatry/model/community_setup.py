@@ -1,0 +1,146 @@
+"""Joins a model to a survey: designs and units for the results, and a `Community` for the engines."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from sympatry.arrays import Floats
+from sympatry.data.survey import Survey
+from sympatry.errors import SympatryError, listing
+from sympatry.formula import Design, RandomTerm, Units, check_rank
+from sympatry.model.checks import check_values
+from sympatry.model.community import Community, Level
+from sympatry.model.community_priors import COMMUNITY_PRIORS
+from sympatry.model.observations import Observations
+from sympatry.model.rows import Rows, find_units, total_offset
+from sympatry.model.scaling import constant_in, standardiser
+from sympatry.model.specification import Specification
+
+
+def _check_supported(model: Specification, survey: Survey) -> None:
+    if not survey.species.shape[1]:
+        raise SympatryError("The survey has no species table. Give one, or name a response: 'y ~ x'.")
+    for term in model.parsed.random:
+        if term.loadings == "own" or term.structure != "independent" or term.slopes.terms or not term.slopes:
+            raise SympatryError(
+                f"{term.label} is not supported for a species table. Its random terms are shared(1 | group), "
+                "latent(d) and latent(d, by=group)."
+            )
+    if isinstance(model.priors, Mapping):
+        raise SympatryError(f"For a species table, priors= is one of {listing(COMMUNITY_PRIORS)}.")
+    if model.trials is not None:
+        raise SympatryError("trials= is for one response. A binomial species table holds 0 and 1.")
+    if not model.parsed.fixed:
+        raise SympatryError("Each species needs an intercept or a covariate of its own. Remove the 0 or - 1.")
+    if model.traits is not None and survey.traits is None:
+        raise SympatryError("The model has traits=, but the survey has none. Give read_survey a table of traits.")
+
+
+def _check_term(term: RandomTerm, units: Units, species: int) -> None:
+    count = len(units.labels)
+    if count <= (term.rank if term.loadings == "latent" else 1):
+        raise SympatryError(f"{term.label} has only {count} unit(s), too few to estimate it. Leave the term out.")
+    if term.loadings == "latent" and term.rank >= species:
+        raise SympatryError(
+            f"{term.label} needs more species than factors, and there are {species}. Use fewer factors."
+        )
+
+
+class CommunitySetup:
+    """`like` lends its designs, for a fit to some of its rows that must still predict the others."""
+
+    def __init__(self, model: Specification, survey: Survey, like: "CommunitySetup | None" = None) -> None:
+        _check_supported(model, survey)
+        self.model, self.survey, formula = model, survey, model.parsed
+        self.species: list[str] = survey.species.columns.tolist()
+        self.y = survey.species.to_numpy(float)
+        check_values(model.law, self.y, self.species, survey.sites, "site")
+        self.prior = COMMUNITY_PRIORS[str(model.priors or "default")]
+        traits = pd.DataFrame(index=survey.species.columns) if survey.traits is None else survey.traits
+        self.traits = Design.learn(model.trait_terms, traits, "species")
+        check_rank(self.traits.values, self.traits.names)
+        self.design_rows: pd.DataFrame = like.design_rows if like else survey.sites
+        self.designs: list[Design] = [
+            Design.learn(terms, self.design_rows, "site") for terms in (formula.fixed, formula.shared)
+        ]
+        self.terms = [name for design in self.designs for name in design.names]
+        self.specific = len(self.designs[0].names)
+        self.design_values = np.hstack([design.values for design in self.designs])
+        check_rank(self.design_values, self.terms)
+
+        # Sorted, so that the order in which terms are written changes nothing.
+        self.random = sorted(formula.random, key=lambda term: (term.loadings == "latent", term.grouping, term.rank))
+        self.units = [Units.learn(term.grouping, survey.sites) for term in self.random]
+        levels, start = [], len(self.terms)
+        for term, units in zip(self.random, self.units, strict=True):
+            _check_term(term, units, len(self.species))
+            shared = term.loadings == "shared"
+            columns = slice(start, start := start + (1 if shared else term.rank))
+            levels.append(Level(units.index, len(units.labels), columns, shared))
+        self.levels = tuple(levels)
+        covariates = self.rows(survey.sites).covariates if like else self.design_values
+        offset, weight = total_offset(formula, survey.sites), np.ones(len(covariates))
+        self.training = Rows(covariates, offset, weight, [units.index for units in self.units])
+
+    def rows(self, table: pd.DataFrame, weighted: bool = False) -> Rows:
+        covariates = np.hstack([design.matrix(table) for design in self.designs])
+        found = [find_units(units, table) for units in self.units]
+        return Rows(covariates, total_offset(self.model.parsed, table), np.ones(len(table)), found)
+
+    @cached_property
+    def scale(self) -> "WorkingScale":
+        return WorkingScale(self)
+
+    @cached_property
+    def community(self) -> Community:
+        model, scale = self.model, self.scale
+        return Community(
+            observations=Observations(model.law, self.y.T / scale.unit),
+            covariates=np.ascontiguousarray((self.training.covariates @ scale.covariates).T),
+            specific=self.specific,
+            intercept=model.parsed.fixed.intercept,
+            offset=(self.training.offset + scale.centre) / scale.unit,
+            traits=np.c_[np.ones(len(self.species)), self.traits.values @ scale.traits[:, 1:]],
+            has_traits=model.traits is not None,
+            levels=self.levels,
+            pooled=bool(model.pooling),
+            prior=self.prior,
+        )
+
+
+class WorkingScale:
+    """The user's eta is `unit` times the working eta, whose offset includes `centre`."""
+
+    def __init__(self, setup: CommunitySetup) -> None:
+        model, whiten, specific = setup.model, setup.prior.whiten, setup.specific
+        values, intercept = setup.design_values, model.parsed.fixed.intercept
+        own = standardiser(values[:, :specific], intercept, whiten)
+        shared = standardiser(np.hstack([values[:, : int(intercept)], values[:, specific:]]), intercept, whiten)
+        self.covariates: Floats = block_diag(own, shared[int(intercept) :, int(intercept) :])
+        self.covariates[: int(intercept), specific:] = shared[: int(intercept), int(intercept) :]
+        trait_constant = constant_in(setup.traits.values)
+        self.traits = np.c_[trait_constant, standardiser(setup.traits.values, model.trait_terms.intercept, whiten)]
+        self.constant = np.r_[constant_in(values[:, :specific]), np.zeros(values.shape[1] - specific)]
+
+        self.centre, self.unit = 0.0, 1.0
+        if whiten:
+            seen, offset = ~np.isnan(setup.y), setup.training.offset
+            if self.constant.any() and trait_constant.any():
+                levels = model.law.start(np.where(seen, setup.y, 0).T, seen.T.astype(float))[0]
+                self.centre = float(levels[seen.any(0)].mean() - offset.mean())
+            if model.law.has_units:
+                self.unit = float(np.sqrt(np.nanmean((setup.y - offset[:, None] - self.centre) ** 2))) or 1.0
+
+    def coefficients(self, effects: Floats) -> Floats:
+        """The user's coefficients, from effects in the last axis."""
+        return np.asarray(self.slopes(effects) + self.centre * self.constant)
+
+    def slopes(self, changes: Floats) -> Floats:
+        """The change in the user's coefficients, from a change of effects in the last axis."""
+        return changes[..., : len(self.covariates)] @ (self.unit * self.covariates.T)
+
+    def gamma(self, gamma: Floats) -> Floats:
+        return np.asarray(self.slopes(self.traits @ gamma) + self.centre * np.outer(self.traits[:, 0], self.constant))

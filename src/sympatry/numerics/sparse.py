@@ -1,0 +1,130 @@
+"""Cholesky factors of sparse matrices that keep their pattern while their values change.
+
+SciPy has no sparse Cholesky factor, and qdldl's cannot be called from compiled code or asked for half a solve.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from sympatry.arrays import Floats, Ints
+from sympatry.numerics.compiling import compiled
+
+
+class Pattern(NamedTuple):
+    """Where the lower triangular factor has entries. Each column starts with its diagonal."""
+
+    column_start: Ints
+    row: Ints
+    row_start: Ints
+    """Where each row's entries left of the diagonal start in `column` and `entry`."""
+    column: Ints
+    entry: Ints
+
+
+@compiled
+def _fill(start: Ints, earlier: Ints, row_start: Ints, column: Ints, parent: Ints, mark: Ints) -> None:
+    """Walk the elimination tree from each row's entries. Records the columns met, if there is room for them."""
+    count = 0
+    for row in range(len(parent)):
+        mark[row], parent[row] = row, -1
+        for position in range(start[row], start[row + 1]):
+            node = earlier[position]
+            while mark[node] != row:
+                if parent[node] < 0:
+                    parent[node] = row
+                if len(column):
+                    column[count] = node
+                mark[node], count, node = row, count + 1, parent[node]
+        row_start[row + 1] = count
+
+
+@compiled
+def factorise(pattern: Pattern, values: Floats, work: Floats) -> float:
+    """Overwrite a matrix's lower triangle with its factor. Returns its log determinant, or NaN if it has none."""
+    start, rows = pattern.column_start, pattern.row
+    half_log_determinant, product = 0.0, 1.0
+    for j in range(len(start) - 1):
+        for position in range(np.uint64(start[j]), np.uint64(start[j + 1])):
+            work[rows[position]] = values[position]
+        for left in range(pattern.row_start[j], pattern.row_start[j + 1]):
+            entry = np.uint64(pattern.entry[left])
+            multiple = values[entry]
+            for position in range(entry, np.uint64(start[pattern.column[left] + 1])):
+                work[rows[position]] -= multiple * values[position]
+        if not work[j] > 0:
+            return np.nan
+        pivot = np.sqrt(work[j])
+        for position in range(np.uint64(start[j]), np.uint64(start[j + 1])):
+            values[position] = work[rows[position]] / pivot
+        product *= pivot
+        if not 1e-100 < product < 1e100:
+            half_log_determinant, product = half_log_determinant + np.log(product), 1.0
+    return float(2 * (half_log_determinant + np.log(product)))
+
+
+@compiled
+def _forward(pattern: Pattern, values: Floats, right: Floats) -> None:
+    start = pattern.column_start
+    for j in range(len(right)):
+        solved, scale = right[j], 1 / values[start[j]]
+        for c in range(len(solved)):
+            solved[c] *= scale
+        for position in range(start[j] + 1, start[j + 1]):
+            later, multiple = right[pattern.row[position]], values[position]
+            for c in range(len(solved)):
+                later[c] -= multiple * solved[c]
+
+
+@compiled
+def _backward(pattern: Pattern, values: Floats, right: Floats) -> None:
+    start = pattern.column_start
+    for j in range(len(right) - 1, -1, -1):
+        solved, scale = right[j], 1 / values[start[j]]
+        for position in range(start[j] + 1, start[j + 1]):
+            later, multiple = right[pattern.row[position]], values[position]
+            for c in range(len(solved)):
+                solved[c] -= multiple * later[c]
+        for c in range(len(solved)):
+            solved[c] *= scale
+
+
+def analyse(first: Ints, second: Ints, size: int) -> tuple[Pattern, Ints]:
+    """The factor's pattern, eliminating in the order given, and the place in it of each (first, second) entry."""
+    low, high = np.minimum(first, second).astype(np.int64), np.maximum(first, second).astype(np.int64)
+    lower = sparse.csr_array((np.ones(len(low), bool), (high, low)), (size, size))
+    start, earlier = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
+    row_start, (parent, mark) = np.zeros(size + 1, np.int64), np.empty((2, size), np.int64)
+    _fill(start, earlier, row_start, np.empty(0, np.int64), parent, mark)
+    column = np.empty(row_start[-1], np.int64)
+    _fill(start, earlier, row_start, column, parent, mark)
+
+    diagonal = np.arange(size)
+    below = column * size + np.repeat(diagonal, np.diff(row_start))
+    keys = np.sort(np.concatenate([diagonal * (size + 1), below]))
+    column_start, entry = np.searchsorted(keys, np.arange(size + 1) * size), np.searchsorted(keys, below)
+    pattern = Pattern(column_start, (keys % size).astype(np.uint32), row_start, column, entry)
+    return pattern, np.searchsorted(keys, low * size + high)
+
+
+class Factor:
+    """L, where L L' is the matrix whose lower triangle is `values`. Right-hand sides are overwritten."""
+
+    def __init__(self, pattern: Pattern, values: Floats) -> None:
+        self.pattern, self.values = pattern, values
+        self.size = len(pattern.column_start) - 1
+        self.log_determinant = factorise(pattern, values, np.empty(self.size))
+
+    def whiten(self, right: Floats) -> Floats:
+        """L^-1 right"""
+        _forward(self.pattern, self.values, right.reshape(self.size, right.size // max(self.size, 1)))
+        return right
+
+    def colour(self, right: Floats) -> Floats:
+        """L'^-1 right, which turns standard normals into draws with this matrix as their precision."""
+        _backward(self.pattern, self.values, right.reshape(self.size, right.size // max(self.size, 1)))
+        return right
+
+    def solve(self, right: Floats) -> Floats:
+        return self.colour(self.whiten(right))

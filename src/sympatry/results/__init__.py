@@ -1,0 +1,1 @@
+"""What a fit returns: labelled tables, predictions and files."""

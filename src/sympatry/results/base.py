@@ -1,0 +1,114 @@
+"""What every fitted model offers, and what evaluation, plots, reports and storage rely on."""
+
+import warnings
+from abc import ABC, abstractmethod
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Floats, Ints
+from sympatry.data.survey import Survey
+from sympatry.data.tables import TableSource, read_table
+from sympatry.errors import SympatryWarning
+from sympatry.families import Family
+from sympatry.results.storage import Stored, write
+
+if TYPE_CHECKING:
+    from sympatry.plots import Plots
+
+
+def rows_of(new: TableSource | Survey) -> pd.DataFrame:
+    return new.sites if isinstance(new, Survey) else read_table(new)
+
+
+class Result(ABC):
+    converged: bool
+    seconds: float = 0.0
+    """How long fitting took, by the clock."""
+    family: Family
+    method: str
+    """How it was fitted, in a few words."""
+
+    @abstractmethod
+    def coefficients(self) -> pd.DataFrame:
+        """Columns response, term, estimate, se, lower and upper (95 %), and after sampling ess and rhat."""
+
+    @abstractmethod
+    def parameters(self) -> pd.DataFrame:
+        """The parameters that are not coefficients, indexed by name, with the same value columns."""
+
+    @abstractmethod
+    def predict(
+        self, new: TableSource | Survey | None = None, type: str = "expected", interval: float | None = None
+    ) -> pd.DataFrame:
+        """Rows by responses. With an interval, the columns are (estimate | lower | upper, response)."""
+
+    @property
+    @abstractmethod
+    def table(self) -> pd.DataFrame:
+        """The covariates and groups of the rows that were fitted."""
+
+    @abstractmethod
+    def observed(self) -> pd.DataFrame:
+        """The responses, laid out as `predict()` and on its scale. NaN is unobserved."""
+
+    def theta(self) -> Floats:
+        """Each response's log dispersion, as `family` takes it."""
+        return np.zeros(self.observed().shape[1])
+
+    def weights(self) -> Floats:
+        """How much each row counts in a deviance: its weight times its trials."""
+        return np.ones(len(self.table))
+
+    @abstractmethod
+    def refit(self, rows: Ints) -> "Result":
+        """The same model by the same method on these rows of `table`, able to predict all the others."""
+
+    @abstractmethod
+    def description(self) -> list[str]:
+        """Lines that state the model, the data as it was read, and how the fit went."""
+
+    def cautions(self) -> list[str]:
+        """What the user must know before trusting the result. Each is also issued as a warning."""
+        return []
+
+    @abstractmethod
+    def stored(self) -> Stored:
+        """Everything that a saved file holds."""
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
+        return {"Coefficients": self.coefficients(), "Parameters": self.parameters().reset_index()}
+
+    def summary(self) -> str:
+        parts = ["\n".join(self.description()), *(f"Caution: {caution}" for caution in self.cautions())]
+        for title, table in self.summary_tables().items():
+            if len(table):
+                shown = table.to_string(index=False, float_format="{:.4g}".format, max_rows=40, min_rows=20)
+                parts.append(f"{title}\n{shown}")
+        return "\n\n".join(parts)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def warn(self) -> None:
+        for caution in self.cautions():
+            warnings.warn(caution, SympatryWarning, stacklevel=4)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one netCDF file, which `sympatry.load` opens."""
+        write(self.stored(), Path(path))
+
+    @property
+    def plot(self) -> "Plots":
+        from sympatry.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained HTML file."""
+        from sympatry.report import write_report
+
+        return write_report(self, Path(path))

@@ -1,0 +1,73 @@
+"""What every likelihood fit of a `Model` has: estimates with Wald intervals, and information criteria."""
+
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.results.modelled import Modelled
+from sympatry.results.storage import Labelled
+
+Z = 1.959963984540054
+NORMAL_DRAWS = 1000
+"""How many draws from the fitted normal stand behind an interval of a prediction."""
+
+
+def wald(estimate: Floats, se: Floats) -> Floats:
+    return np.array([estimate, se, estimate - Z * se, estimate + Z * se])
+
+
+def log_wald(estimate: Floats, relative_se: Floats) -> Floats:
+    """For a positive quantity, whose interval is symmetric on the log scale."""
+    reach = np.exp(np.minimum(Z * relative_se, 300))
+    return np.array([estimate, estimate * relative_se, estimate / reach, estimate * reach])
+
+
+class Estimated(Modelled):
+    estimates: dict[str, Floats]
+    parameter_count: int
+    """What AIC counts: the parameters that are not integrated out."""
+
+    @abstractmethod
+    def _marginal(self) -> tuple[float, str]: ...
+
+    def statistics(self, name: str) -> Floats:
+        return self.estimates[name]
+
+    @cached_property
+    def _likelihood(self) -> tuple[float, str]:
+        return self._marginal()
+
+    @property
+    def loglik(self) -> float:
+        """The marginal log-likelihood, computed when first asked for."""
+        return self._likelihood[0]
+
+    @property
+    def loglik_method(self) -> str:
+        return self._likelihood[1]
+
+    @property
+    def observations(self) -> int:
+        """The observed cells."""
+        return int(self.observed().notna().to_numpy().sum())
+
+    def _criterion(self, penalty: float) -> float:
+        return -2 * self.loglik + penalty * self.parameter_count
+
+    @property
+    def aic(self) -> float:
+        return self._criterion(2)
+
+    @property
+    def aicc(self) -> float:
+        spare = self.observations - self.parameter_count - 1
+        return self._criterion(2 * self.observations / spare) if spare > 0 else np.inf
+
+    @property
+    def bic(self) -> float:
+        return self._criterion(float(np.log(self.observations)))
+
+    def stored_estimates(self) -> dict[str, Labelled]:
+        return {name: (("statistic", *self.dimensions[name]), values) for name, values in self.estimates.items()}

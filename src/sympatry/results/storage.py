@@ -1,0 +1,115 @@
+"""Saved fits: one netCDF file of arrays, tables and JSON. Opening one runs no code."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from sympatry import __version__
+from sympatry.data.columns import Columns, as_factor, holds_numbers
+from sympatry.errors import SympatryError
+from sympatry.files import replacing
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT_VERSION = 1
+
+Labelled: TypeAlias = tuple[tuple[str, ...], Any]
+"""The names of an array's dimensions, and the array."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    kind: str
+    """Says which class restores it: see `sympatry.loading`."""
+    facts: dict[str, Any]
+    """Anything that JSON can hold."""
+    tables: dict[str, pd.DataFrame]
+    groups: dict[str, dict[str, Labelled]]
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    """The labels along named dimensions."""
+
+    def arrays(self, group: str) -> dict[str, Any]:
+        return {name: values for name, (_, values) in self.groups.get(group, {}).items()}
+
+
+def used_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """Only what a model reads is saved: the other columns may be large, or private."""
+    return pd.DataFrame({name: Columns(table).cells(name).array for name in names}, table.index)
+
+
+def dataset(arrays: dict[str, Labelled], labels: dict[str, list[Any]]) -> "xr.Dataset":
+    import xarray as xr
+
+    used = {dimension for dimensions, _ in arrays.values() for dimension in dimensions}
+    return xr.Dataset(arrays, {name: values for name, values in labels.items() if name in used})
+
+
+def _encode(table: pd.DataFrame) -> "xr.Dataset":
+    """Numbers in one block, and the rest as codes. Names and levels go in JSON, where any text is safe."""
+    cells = [column for _, column in table.items()]
+    factors = {i: as_factor(column) for i, column in enumerate(cells) if not holds_numbers(column)}
+    values = [factors[i].codes if i in factors else c.to_numpy(float, na_value=np.nan) for i, c in enumerate(cells)]
+    layout = {
+        "index": None if table.index.equals(pd.RangeIndex(len(table))) else table.index.tolist(),
+        "index_name": table.index.name,
+        "columns": table.columns.tolist(),
+        "levels": [factors[i].names if i in factors else None for i in range(len(cells))],
+        "types": [pd.api.types.infer_dtype(column) for column in cells],
+    }
+    block = np.array(values, float).reshape(len(cells), len(table))
+    text = np.frombuffer(json.dumps(layout, default=str).encode(), np.uint8)
+    return dataset({"cells": (("column", "row"), block), "layout": (("byte",), text)}, {})
+
+
+def _decode(group: "xr.Dataset") -> pd.DataFrame:
+    layout, block = json.loads(group["layout"].values.tobytes()), group["cells"].values
+    columns: dict[Any, Any] = {}
+    for name, values, levels, kind in zip(layout["columns"], block, layout["levels"], layout["types"], strict=True):
+        if levels is not None:
+            values = pd.Categorical.from_codes(values.astype(int), levels)
+        elif kind in ("integer", "boolean") and not np.isnan(values).any():
+            values = values.astype(int if kind == "integer" else bool)
+        columns[name] = values
+    index = pd.RangeIndex(block.shape[1]) if layout["index"] is None else pd.Index(layout["index"])
+    return pd.DataFrame(columns, index.rename(layout["index_name"]))
+
+
+def write(stored: Stored, path: Path) -> None:
+    import xarray as xr
+
+    groups = {name: dataset(arrays, stored.labels) for name, arrays in stored.groups.items()}
+    groups |= {f"tables/{name}": _encode(table) for name, table in stored.tables.items()}
+    facts = json.dumps(stored.facts)
+    header = {"sympatry_format": FORMAT_VERSION, "sympatry_version": __version__, "kind": stored.kind, "facts": facts}
+    with replacing(path) as temporary:
+        xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **groups}).to_netcdf(temporary, engine="h5netcdf")
+
+
+def read(path: Path) -> Stored:
+    import xarray as xr
+
+    if not path.is_file():
+        raise SympatryError(f"There is no file {str(path)!r}.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", phony_dims="access") as opened:
+            tree = opened.load()
+        version = tree.attrs["sympatry_format"]
+    except (OSError, KeyError, ValueError, RuntimeError) as error:
+        raise SympatryError(f"{str(path)!r} is not a fit saved by sympatry, or it is damaged.") from error
+    if version > FORMAT_VERSION:
+        raise SympatryError(
+            f"{str(path)!r} was saved by sympatry {tree.attrs['sympatry_version']}. Upgrade to open it."
+        )
+    nodes = dict(tree.children)
+    tables = {name: _decode(node.to_dataset()) for name, node in nodes.pop("tables").children.items()}
+    groups = {
+        group: {str(name): (tuple(map(str, array.dims)), array.values) for name, array in node.data_vars.items()}
+        for group, node in nodes.items()
+    }
+    return Stored(tree.attrs["kind"], json.loads(tree.attrs["facts"]), tables, groups)
