@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from sympatry.api import Model as Model
     from sympatry.data.survey import Survey as Survey
     from sympatry.data.survey import read_survey as read_survey
+    from sympatry.evaluation import compare as compare
+    from sympatry.evaluation import cross_validate as cross_validate
     from sympatry.loading import load as load
 
 __version__ = "0.1.0"
@@ -17,6 +19,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "api",
     "Survey": "data.survey",
+    "compare": "evaluation",
+    "cross_validate": "evaluation",
     "load": "loading",
     "read_survey": "data.survey",
 }

@@ -1,0 +1,135 @@
+"""`sympatry fit`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from sympatry.cli.outputs import check_outputs
+from sympatry.cli.terminal import cautions_once, typed
+from sympatry.errors import SympatryError
+
+
+def _refuse(options: dict[str, object], reason: str) -> None:
+    """An option that would have no effect is a mistake."""
+    for name, value in options.items():
+        if value is not None:
+            raise SympatryError(f"--{name} {reason}")
+
+
+def fit(
+    species: Path,
+    /,
+    *,
+    formula: str,
+    out: Path,
+    sites: Path | None = None,
+    family: str | None = None,
+    link: str | None = None,
+    traits: Path | None = None,
+    trait_formula: str | None = None,
+    id: str | None = None,
+    categorical: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    no_pooling: bool = False,
+    priors: str | None = None,
+    method: Literal["auto", "variational", "classic", "mcmc"] = "auto",
+    chains: int | None = None,
+    draws: int | None = None,
+    warmup: int | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    folds: str | None = None,
+    by: str | None = None,
+    force: bool = False,
+) -> None:
+    """Fit one model, print its summary, and write coefficients.csv, fit.nc and report.html.
+
+    Parameters
+    ----------
+    species
+        A CSV file of sites by species; or, if the formula names a response, the one table that has it.
+    formula
+        Terms as in R, such as "~ pH + latent(2)".
+    out
+        The folder for the results.
+    sites
+        A CSV file of the sites' covariates and groups.
+    family
+        binomial, poisson, negative_binomial or gaussian.
+    link
+        For binomial, logit (the default) or probit.
+    traits
+        A CSV file of the species' traits.
+    trait_formula
+        The traits on which the coefficients depend, such as "~ height".
+    id
+        The column of site ids, if it is not the first.
+    categorical
+        Columns of numbers that are levels of a factor.
+    no_pooling
+        Estimate each species on its own, as in the classic GLLVM.
+    priors
+        hmsc, for the priors of Hmsc.
+    method
+        mcmc samples the posterior; the others fit by likelihood.
+    chains
+        For MCMC; 4 unless given.
+    draws
+        For MCMC, the draws in each chain. Unless given, it runs until converged.
+    warmup
+        For MCMC, the iterations that each chain discards.
+    seed
+        For MCMC and the folds.
+    jobs
+        How many chains or folds run at once.
+    folds
+        Also cross-validate, on this number of folds or on those in this column.
+    by
+        A column whose groups stay whole in the folds.
+    force
+        Replace earlier results.
+    """
+    from sympatry.api import Model
+    from sympatry.data.survey import Survey, read_survey
+    from sympatry.data.tables import read_table
+    from sympatry.evaluation import cross_validate
+    from sympatry.evaluation.folds import make_folds
+    from sympatry.report.spreadsheet import write_csv
+
+    trait_formula, id, folds, by = (None if text is None else typed(text) for text in (trait_formula, id, folds, by))
+    factors = [name.strip() for names in categorical or () for name in typed(names).split(",")]
+    if method != "mcmc":
+        _refuse({"chains": chains, "draws": draws, "warmup": warmup}, "is for sampling. Add --method mcmc.")
+    if folds is None:
+        _refuse({"by": by}, "keeps groups whole in folds. Add --folds, with their number.")
+    if trait_formula is None:
+        _refuse({"traits": traits}, 'needs --trait-formula to say which traits to use, such as "~ height".')
+    if traits is None:
+        _refuse({"trait-formula": trait_formula}, "needs --traits, the file that has them.")
+    model = Model(typed(formula), family, link, trait_formula, pooling=not no_pooling, priors=priors)
+    if model.parsed.response is not None:
+        _refuse({"sites": sites, "traits": traits, "id": id}, "is for a species table, but the formula has a response.")
+    table, saved, report = (out.expanduser() / name for name in ("coefficients.csv", "fit.nc", "report.html"))
+    check_outputs([table, saved, report], force)
+
+    with cautions_once() as show:
+        data = (
+            read_survey(species, sites, traits, id=id, categorical=factors)
+            if model.parsed.response is None
+            else read_table(species, categorical=factors)
+        )
+        split = int(folds) if folds is not None and folds.removeprefix("-").isdecimal() else folds
+        make_folds(data.sites if isinstance(data, Survey) else data, split, by, seed or 0)  # fails before a long fit
+        result = (
+            model.sample(data, 4 if chains is None else chains, draws, warmup, seed, jobs)
+            if method == "mcmc"
+            else model.fit(data, method)
+        )
+        evaluation = None if split is None else cross_validate(result, split, by, seed or 0, jobs)
+        result.save(saved)
+        write_csv(result.coefficients(), table)
+        (evaluation or result).report(report)
+        show(result.summary())
+        if evaluation:
+            show(evaluation.summary())
+    print(f"Wrote {table}, {saved} and {report}.")

@@ -1,0 +1,23 @@
+"""Finds out before the work starts whether its results can be written."""
+
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from sympatry.errors import SympatryError
+
+
+def check_outputs(paths: list[Path], force: bool) -> None:
+    """Creates nothing, so that a later mistake leaves no empty folder."""
+    for path in paths:
+        try:
+            if path.is_dir():
+                raise SympatryError(f"{str(path)!r} is a folder, where a file must go. Choose another --out.")
+            if path.exists() and not force:
+                raise SympatryError(
+                    f"{str(path)!r} already exists. Choose another --out, or add --force to replace it."
+                )
+            TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+        except OSError as error:
+            raise SympatryError(
+                f"Cannot write in {str(path.parent)!r}: {error.strerror}. Choose another --out."
+            ) from error

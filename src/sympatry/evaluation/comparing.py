@@ -1,0 +1,123 @@
+"""`compare` and `cross_validate`: line results up on one table, and refit them on the same folds."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Protocol, overload, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Ints
+from sympatry.data.survey import Survey
+from sympatry.data.tables import TableSource
+from sympatry.errors import SympatryError, SympatryWarning, listing
+from sympatry.evaluation.folds import FoldChoice, make_folds
+from sympatry.evaluation.outcome import Entry, Evaluation
+from sympatry.evaluation.refitting import refit_folds
+from sympatry.results.base import Result
+
+
+@runtime_checkable
+class Fittable(Protocol):
+    def fit(self, data: Any, /) -> Result: ...
+
+
+def compare(
+    results: Mapping[str, Result], folds: FoldChoice = 5, by: str | None = None, seed: int = 0, jobs: int | None = None
+) -> Evaluation:
+    """Explanatory and predictive power of several results on the same data, with the same folds for all.
+
+    folds: a number of random folds, a column name, a label for each row, or None for explanatory power only.
+    by: a column whose groups stay whole in the random folds.
+    jobs: how many folds are fitted at once. It does not change the answer.
+    """
+    if not isinstance(results, Mapping) or not results:
+        raise SympatryError("compare takes fitted models by name, such as compare({'small': fit1, 'large': fit2}).")
+    return _evaluate({str(name): result for name, result in results.items()}, folds, by, seed, jobs)
+
+
+@overload
+def cross_validate(
+    result: Result, /, folds: FoldChoice = 5, by: str | None = None, seed: int = 0, jobs: int | None = None
+) -> Evaluation: ...
+
+
+@overload
+def cross_validate(
+    model: Fittable,
+    /,
+    data: Survey | TableSource,
+    folds: FoldChoice = 5,
+    by: str | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Evaluation: ...
+
+
+def cross_validate(subject: Result | Fittable, /, *arguments: Any, **options: Any) -> Evaluation:
+    """Explanatory and predictive power of a result, or of a model and the data to fit it to.
+
+    The options are those of `compare`: folds=5, by=None, seed=0 and jobs=None.
+    """
+    if isinstance(subject, Fittable):
+        if not arguments and "data" not in options:
+            raise SympatryError("A model needs data: cross_validate(model, data). Or pass the result of its fit.")
+        subject, arguments = subject.fit(arguments[0] if arguments else options.pop("data")), arguments[1:]
+    return _evaluate({"model": subject}, *arguments, **options)
+
+
+def _evaluate(
+    results: dict[str, Result], folds: FoldChoice = 5, by: str | None = None, seed: int = 0, jobs: int | None = None
+) -> Evaluation:
+    if jobs is not None and not (isinstance(jobs, int | np.integer) and (jobs >= 1 or jobs == -1)):
+        raise SympatryError(f"jobs must be a whole number, 1 or more, not {jobs!r}.")
+    for name, result in results.items():
+        if not isinstance(result, Result):
+            raise SympatryError(f"{name!r} is a {type(result).__name__}, not a fitted model. Call fit or sample first.")
+    first = next(iter(results))
+    observed = results[first].observed()
+    places = {name: _places(first, results[first], name, result) for name, result in results.items()}
+    # A loaded fit has only the columns that its own formula reads.
+    column = folds if isinstance(folds, str) else by
+    owner = next((name for name in results if isinstance(column, str) and column in results[name].table), first)
+    split = make_folds(results[owner].table.iloc[places[owner]], folds, by, seed)
+
+    entries = {}
+    for name, result in results.items():
+        fitted = result.predict().iloc[places[name]][observed.columns]
+        if split is None:
+            entries[name] = Entry(result, {"explanatory": fitted}, [])
+            continue
+        own = split.index[np.argsort(places[name])]
+        refits = refit_folds(result, name, {fold: own == i for i, fold in enumerate(split.names)}, jobs)
+        stacked = pd.concat([refit.predicted for refit in refits])
+        held_out = stacked.iloc[np.argsort(np.argsort(own, kind="stable"))[places[name]]][observed.columns]
+        entries[name] = Entry(result, {"explanatory": fitted, "predictive": held_out.set_axis(observed.index)}, refits)
+    evaluation = Evaluation(entries, split)
+    for caution in evaluation.cautions():
+        warnings.warn(caution, SympatryWarning, stacklevel=3)
+    return evaluation
+
+
+def _places(first: str, reference: Result, name: str, result: Result) -> Ints:
+    """Where each of the reference's rows is in another result, which must have been fitted to the same data."""
+
+    def different(how: str) -> SympatryError:
+        return SympatryError(f"{first!r} and {name!r} were fitted to different data: {how}. Fit both to the same data.")
+
+    wanted, found = reference.observed(), result.observed()
+    for noun, ours, theirs in (("responses", wanted.columns, found.columns), ("rows", wanted.index, found.index)):
+        if len(unmatched := ours.symmetric_difference(theirs, sort=False)):
+            raise different(f"only one has the {noun} {listing(unmatched)}")
+    if wanted.index.equals(found.index):
+        places: Ints = np.arange(len(wanted))
+    elif wanted.index.is_unique and found.index.is_unique:
+        places = found.index.get_indexer(wanted.index)
+    else:
+        raise different("their rows are in another order and have no ids")
+    same = np.isclose(wanted, found.iloc[places][wanted.columns], rtol=1e-9, atol=0, equal_nan=True).all(0)
+    if not same.all():
+        raise different(f"the values of {listing(wanted.columns[np.flatnonzero(~same)])} differ")
+    if not np.allclose(reference.weights(), result.weights()[places]):
+        raise different("their weights or trials differ")
+    return places

@@ -1,0 +1,44 @@
+"""What `.plot` offers. Each plot is a function of its subject that takes and returns matplotlib axes."""
+
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from sympatry.errors import SympatryError, listing
+from sympatry.evaluation import Evaluation
+from sympatry.plots import community, comparison, convergence, effects
+from sympatry.results.base import Result
+from sympatry.results.community import CommunityResult
+from sympatry.results.sampled import Sampled
+
+PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
+    (Result, [effects.coefficients]),
+    (Sampled, [convergence.rhat]),
+    (CommunityResult, [effects.community_effects, effects.trait_effects, community.associations, community.ordination]),
+    (Evaluation, [comparison.prevalence, comparison.calibration, comparison.coefficients, comparison.signs]),
+]
+"""The plots of each kind of subject, offered under their functions' names. A later one replaces its namesake."""
+
+
+class Plots:
+    def __init__(self, subject: Result | Evaluation) -> None:
+        self._subject = subject
+        self._offered = {plot.__name__: plot for kind, plots in PLOTS if isinstance(subject, kind) for plot in plots}
+
+    def __getattr__(self, name: str) -> Callable[..., Axes]:
+        if not any(plot.__name__ == name for _, plots in PLOTS for plot in plots):
+            raise AttributeError(f"There is no plot {name!r}.")
+        if name not in self._offered:
+            return partial(self._refuse, name)
+        return update_wrapper(partial(self._offered[name], self._subject), self._offered[name])
+
+    def _refuse(self, name: str, /, *arguments: Any, **options: Any) -> Axes:
+        raise SympatryError(f"This kind of result has no plot {name!r}. It has {listing(self._offered, 20)}.")
+
+    def __dir__(self) -> list[str]:
+        return list(self._offered)
+
+    def __repr__(self) -> str:
+        return f"<Plots: {', '.join(self._offered)}>"

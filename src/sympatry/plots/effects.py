@@ -1,0 +1,68 @@
+"""Estimates with their intervals."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from sympatry.errors import SympatryError, suggestion
+from sympatry.evaluation.outcome import sign_of
+from sympatry.plots.style import GREY, LINE, SIGN_COLOURS, axes, heat_map, name_rows, plain, room_for
+from sympatry.results.base import Result
+from sympatry.results.community import CommunityResult
+
+_STRONG = 5.0  # standard errors; beyond this the colour is full
+
+
+def without_intercepts(table: pd.DataFrame, column: str = "term") -> pd.DataFrame:
+    """Intercepts dwarf the effects and their signs mean little, so they are drawn only if there is nothing else."""
+    others = table[table[column] != "Intercept"]
+    return others if len(others) else table
+
+
+def of_term(table: pd.DataFrame, term: str) -> pd.DataFrame:
+    if term not in set(table["term"]):
+        raise SympatryError(f"There is no term {term!r}. {suggestion(str(term), table['term'].unique())}")
+    return table[table["term"] == term]
+
+
+def intervals(table: pd.DataFrame, names: str, meaning: str, ax: Axes | None) -> Axes:
+    """A row for each estimate, labelled by the column `names`."""
+    ax = axes(ax, 4.8 + room_for(table[names]), 0.9 + max(LINE * len(table), min(0.3 * len(table), 3)))
+    rows, colours = np.arange(len(table)), sign_of(table).map(SIGN_COLOURS).tolist()
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(rows, table["lower"], table["upper"], colours, linewidth=1.3)
+    ax.scatter(table["estimate"], rows, 16, colours, zorder=3)
+    name_rows(ax, table[names].tolist())
+    ax.set_xlabel(f"{meaning}, with 95 % interval")
+    return ax
+
+
+def _evidence(table: pd.DataFrame, names: str, ax: Axes | None) -> Axes:
+    """Terms have their own units, so they share a colour scale only as estimates over standard errors."""
+    (row, rows), (column, columns) = pd.factorize(table[names]), pd.factorize(table["term"])
+    values = np.full((len(rows), len(columns)), np.nan)
+    values[row, column] = table["estimate"] / table["se"]
+    ax = heat_map(ax, values, list(rows), list(columns), _STRONG, "Estimate / standard error\n• interval excludes zero")
+    clear = (sign_of(table) != "covers zero").to_numpy()
+    ax.scatter(column[clear], row[clear], 12, "black", edgecolors="white", linewidths=0.6)
+    return ax
+
+
+def coefficients(result: Result, term: str | None = None, ax: Axes | None = None) -> Axes:
+    """All species' effects as a heat map; or intervals, for one `term` or for a model of one response."""
+    table = result.coefficients()
+    if term is not None:
+        return intervals(of_term(table, term).sort_values("estimate", ascending=False), "response", plain(term), ax)
+    if table["response"].nunique() == 1:
+        return intervals(without_intercepts(table), "term", "Coefficient", ax)
+    return _evidence(without_intercepts(table), "response", ax)
+
+
+def community_effects(result: CommunityResult, ax: Axes | None = None) -> Axes:
+    """Each term's mean effect over species."""
+    return intervals(without_intercepts(result.community_effects()), "term", "Mean effect over species", ax)
+
+
+def trait_effects(result: CommunityResult, ax: Axes | None = None) -> Axes:
+    """The fourth corner: how each trait changes each term's effect."""
+    return _evidence(without_intercepts(without_intercepts(result.trait_effects(), "trait")), "trait", ax)

@@ -1,0 +1,87 @@
+"""What all plots share: their axes, colours and labels."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from sympatry.arrays import Floats
+
+# Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
+BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#8a8f94"
+_COLOURS = [BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_MARKERS = "os^DvP"
+SIGN_COLOURS = {"negative": BLUE, "covers zero": GREY, "positive": VERMILION}
+LINE = 0.17
+"""Inches for one row of labels."""
+_LONGEST = 48
+
+
+class Fitted(Figure):
+    """A figure made for one plot, which the plot may therefore resize."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.set_layout_engine("constrained")
+
+
+def axes(ax: Axes | None, width: float = 6.4, height: float = 4.2) -> Axes:
+    """The given axes, or new ones. A user's figure keeps its size."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(FigureClass=Fitted).add_subplot()
+    if isinstance(ax.figure, Fitted) and len(ax.figure.axes) == 1:
+        ax.figure.set_size_inches(width, height)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(text: object) -> str:
+    """A user's text as a label: never mathematics, and cut in the middle if it is very long."""
+    label = str(text)
+    if len(label) > _LONGEST:
+        label = f"{label[: _LONGEST // 2]}…{label[1 - _LONGEST // 2 :]}"
+    return label.replace("$", r"\$")
+
+
+def room_for(labels: Iterable[object]) -> float:
+    """Inches that the longest of these tick labels takes."""
+    return 0.07 * max((len(plain(label)) for label in labels), default=0)
+
+
+def series(number: int) -> dict[str, Any]:
+    """A colour and a marker, so that series also differ in grey."""
+    return {"color": _COLOURS[number % len(_COLOURS)], "marker": _MARKERS[number % len(_MARKERS)], "markersize": 5}
+
+
+def legend(ax: Axes, entries: Sequence[tuple[str, Artist]]) -> None:
+    labels, handles = [plain(label) for label, _ in entries], [handle for _, handle in entries]
+    ax.legend(handles, labels, frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def name_rows(ax: Axes, names: Sequence[object]) -> None:
+    """Label rows 0, 1, ... from the top."""
+    ax.set_yticks(range(len(names)), map(plain, names), fontsize=8)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+
+
+def heat_map(
+    ax: Axes | None, values: Floats, rows: Sequence[object], columns: Sequence[object], limit: float, meaning: str
+) -> Axes:
+    """Signed values, blue below zero and red above. Column names and the key are at the top, where reading starts."""
+    width, height = max(LINE * len(columns), min(0.6 * len(columns), 5), 2), max(LINE * len(rows), 1.8)
+    ax = axes(ax, width + room_for(rows) + 1.5, height + room_for(columns) + 0.7)
+    image = ax.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
+    name_rows(ax, rows)
+    ax.xaxis.tick_top()
+    ax.set_xticks(range(len(columns)), map(plain, columns), fontsize=8, rotation=90)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    key = ax.inset_axes((1 + 0.2 / width, 1 - 1.8 / height, 0.14 / width, 1.8 / height))
+    ax.figure.colorbar(image, cax=key).set_label(meaning, fontsize=8)
+    key.tick_params(labelsize=8)
+    return ax

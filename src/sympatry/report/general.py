@@ -1,0 +1,46 @@
+"""The sections that results of every kind have."""
+
+from collections.abc import Iterator
+
+from sympatry.engines.mcmc.diagnostics import LEAST_ESS, USUAL_RHAT, USUAL_SHARE, WORST_RHAT
+from sympatry.plots.convergence import QUANTITIES
+from sympatry.report.blocks import Chart, Lines, Section, Table
+from sympatry.results.base import Result
+from sympatry.results.sampled import Sampled
+
+
+def overview(result: Result) -> Iterator[Section]:
+    yield Section("Model and data", [Lines(result.description())])
+
+
+def convergence(result: Sampled) -> Iterator[Section]:
+    kinds = result.diagnostics().replace({"quantity": QUANTITIES}).groupby("quantity", sort=False)
+    table = kinds.agg(count=("name", "size"), least_ess=("ess", "min"), largest_rhat=("rhat", "max")).reset_index()
+    rule = (
+        f"The chains have {'' if result.converged else 'not '}converged. The rule is that every quantity has an "
+        f"effective sample size (ESS) of at least {LEAST_ESS} and an R-hat of at most {WORST_RHAT}, and that "
+        f"{100 * USUAL_SHARE:.0f} % have an R-hat of at most {USUAL_RHAT}."
+    )
+    chart = Chart(f"R-hat by kind of quantity. Dots mark the largest, and the dashes {USUAL_RHAT}.", result.plot.rhat)
+    yield Section("Convergence", [rule, chart, Table("Mixing", table)])
+
+
+def estimates(result: Result) -> Iterator[Section]:
+    coefficients = result.coefficients()
+    caption = (
+        "Each response's effects: red is positive and blue negative. The colour shows the strength of the evidence, "
+        "not the size of the effect."
+        if coefficients["response"].nunique() > 1
+        else "The estimates and their intervals."
+    )
+    yield Section(
+        "Coefficients",
+        [
+            f"Effects are on the {result.family.link.name} scale, per unit of each covariate. A term such as "
+            "habitat[T.bog] is the difference of that level from the reference level. Lower and upper are the ends of "
+            "a 95 % interval.",
+            Chart(caption, result.plot.coefficients),
+            Table("Coefficients", coefficients),
+            Table("Other parameters", result.parameters().reset_index()),
+        ],
+    )
