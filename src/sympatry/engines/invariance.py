@@ -1,4 +1,4 @@
-"""Moves that leave the likelihood unchanged and have a normal law: the sampler draws them, `fit` takes the mode."""
+"""Moves that leave the likelihood unchanged, which both engines make."""
 
 import numpy as np
 
@@ -12,36 +12,54 @@ def _mode_or_draw(precision: Floats, target: Floats, rng: np.random.Generator | 
     return np.asarray(np.linalg.solve(precision, target))
 
 
-def regress_on_traits(
-    community: Community, effects: Floats, gamma: Floats, precision: Floats, rng: np.random.Generator | None = None
-) -> None:
-    """Set gamma, in place, from the pooled coefficients and the precision of their deviations."""
-    columns, traits = slice(0, community.specific), community.traits[:, 1:]
-    precision, size = precision[columns, columns], traits.shape[1] * community.specific
-    system = ((traits.T @ traits)[:, None, :, None] * precision[:, None]).reshape(size, size)
-    system.flat[:: size + 1] += community.prior.mean_sd**-2
-    target = traits.T @ effects[:, columns] @ precision
-    gamma[1:, columns] = _mode_or_draw(system, target.ravel(), rng).reshape(target.shape)
+def _kron(left: Floats, right: Floats) -> Floats:
+    return (left[:, None, :, None] * right[:, None]).reshape(len(left) * len(right), -1)
+
+
+class Laws:
+    """Gamma, the precision of species' deviations from `traits @ gamma`, and gamma's prior precision by column."""
+
+    def __init__(self, community: Community, gamma: Floats, precision: Floats, gamma_precision: Floats) -> None:
+        self.community, self.gamma_precision = community, gamma_precision
+        self.gamma, self.precision = gamma.copy(), precision.copy()
+
+    def regress(self, effects: Floats, rng: np.random.Generator | None = None) -> None:
+        """Set gamma from the pooled effects."""
+        columns, traits = self.community.pooled_columns, self.community.traits[:, 1:]
+        precision = self.precision[columns[:, None], columns]
+        system = _kron(traits.T @ traits, precision)
+        np.einsum("aa->a", system).reshape(-1, len(columns))[:] += self.gamma_precision[columns]
+        target = traits.T @ effects[:, columns] @ precision
+        self.gamma[1:, columns] = _mode_or_draw(system, target.ravel(), rng).reshape(target.shape)
+
+    def rescale(self, factors: slice, matrix: Floats, inverse: Floats) -> None:
+        """Follow a level's loadings as they are multiplied by a matrix."""
+        self.gamma[:, factors] = self.gamma[:, factors] @ matrix
+        if self.community.joint:
+            self.precision[factors] = inverse @ self.precision[factors]
+            self.precision[:, factors] = self.precision[:, factors] @ inverse.T
 
 
 class Shift:
     """Moves the part of a level's scores that covariates can mimic into the coefficients.
 
-    Scores gain `unit_covariates @ amount` and coefficients lose `loadings @ amount'`, with gamma moving along as far
-    as the traits allow. Without this, both engines crawl along the ridge.
+    Scores gain `unit_covariates @ amount` and coefficients lose `loadings @ amount'`. The laws of the species move
+    along as far as they can. Without this, both engines crawl along the ridge.
     """
 
     def __init__(self, community: Community, level: Level) -> None:
-        self.level, self.traits = level, community.traits
+        self.community, self.level, traits = community, level, community.traits
         count = len(community.covariates)
-        self.fixed = slice(0, count)
-        free = community.free[:, :count]
-        inverses = {mask: np.linalg.pinv(self.traits * mask) for mask in set(map(tuple, free.T))}
-        self.projections = np.array([inverses[tuple(mask)] for mask in free.T]).reshape(count, *self.traits.T.shape)
+        free, own = community.free[:, :count], community.own[:count]
+        inverses = {mask: np.linalg.pinv(traits * mask) for mask in set(map(tuple, free.T))}
+        self.projections = np.array([inverses[tuple(mask)] for mask in free.T])
+        """(covariates, traits, species): how each column's gamma takes up a change in its effects."""
+        self.first_own = int(own.argmax())
+        self.joint = community.joint and not level.shared
 
         # A tied column can only take up a move that its traits reproduce.
-        constant = np.isclose(self.projections.sum(2) @ self.traits.T, 1).all(1)
-        movable = community.own[:count] | (level.shared & constant)
+        constant = np.isclose(self.projections.sum(2) @ traits.T, 1).all(1)
+        movable = own | (level.shared & constant)
         rows = community.covariates[movable].T
         means = level.total(rows) / np.maximum(level.total(np.ones((len(rows), 1))), 1)
         within = rows - means[level.index]
@@ -50,47 +68,44 @@ class Shift:
         self.directions = np.zeros((count, constant_in_units.shape[1]))
         self.directions[movable] = constant_in_units
         self.unit_covariates = means @ constant_in_units
+        self.regression = np.linalg.pinv(self.unit_covariates)
         self.expand = np.kron(self.directions, np.eye(level.rank))
         self.score_precision = np.kron(self.unit_covariates.T @ self.unit_covariates, np.eye(level.rank))
 
-    def apply(
-        self,
-        effects: Floats,
-        gamma: Floats,
-        scores: Floats,
-        precision: Floats,
-        gamma_precision: Floats,
-        *,
-        uncertainty: Floats | None = None,
-        rng: np.random.Generator | None = None,
-    ) -> Floats:
-        """Move in place, and return the (covariates, factors) multiple of the loadings that the coefficients lost.
+    def _move(self, effects: Floats, scores: Floats, gamma: Floats, carried: Floats, amount: Floats) -> Floats:
+        lost = self.directions @ amount
+        scores += self.unit_covariates @ amount
+        effects[:, : len(lost)] -= effects[:, self.level.columns] @ lost.T
+        gamma[:, : len(lost)] -= np.einsum("cth,ch->tc", carried, lost)
+        return lost
 
-        `precision` is the prior precision of the deviations, and `uncertainty` the sum of the effects' covariances.
-        """
-        fixed, factors, rank = self.fixed, self.level.columns, self.level.rank
-        count, loadings, precision = fixed.stop, effects[:, factors], precision[fixed, fixed]
+    def centre(self, effects: Floats, scores: Floats, gamma: Floats) -> Floats:
+        """Make the scores orthogonal to the covariates, in place. Returns the (covariates, factors) multiple lost."""
+        carried = self.projections @ effects[:, self.level.columns]
+        return self._move(effects, scores, gamma, carried, -self.regression @ scores)
+
+    def draw(self, effects: Floats, scores: Floats, laws: Laws, rng: np.random.Generator) -> None:
+        """Draw the amount from its conditional law, in which only the priors change, and move in place."""
         if not self.directions.size:
-            return np.zeros((count, rank))
-        carried = self.projections @ loadings  # (covariates, traits, factors)
-        left = (loadings - self.traits @ carried).transpose(1, 0, 2).reshape(len(loadings), -1)
-        pull = (effects[:, fixed] - self.traits @ gamma[:, fixed]) @ precision
-        scatter = (left.T @ left).reshape(count, rank, count, rank)
-        slope = np.einsum("jc,jch->ch", pull, left.reshape(-1, count, rank))
-        if uncertainty is not None:
-            scatter += uncertainty[None, factors, None, factors]
-            slope += precision @ uncertainty[fixed, factors]
-        scatter *= precision[:, None, :, None]
-        weighted = carried.swapaxes(1, 2) * gamma_precision[fixed, None, None]
-        diagonal = np.arange(count)
-        scatter[diagonal, :, diagonal] += weighted @ carried
+            return
+        community, factors, rank, count = self.community, self.level.columns, self.level.rank, len(self.directions)
+        fixed, loadings, gamma = slice(0, count), effects[:, factors], laws.gamma
+        if self.joint:  # the deviations' covariance moves too, so only its prior resists
+            carried = np.broadcast_to(gamma[:, factors], (count, len(gamma), rank))
+            moment = community.prior.loading_scale * np.eye(rank)
+            slope = -community.prior.loading_scale * laws.precision[fixed, factors]
+        else:
+            carried = self.projections @ loadings
+            left = loadings - community.traits @ carried[self.first_own]
+            moment, slope = left.T @ left, laws.precision[fixed] @ ((effects - community.traits @ gamma).T @ left)
+        weighted = carried.swapaxes(1, 2) * laws.gamma_precision[fixed, None, None]
+        scatter = _kron(laws.precision[fixed, fixed], moment)
+        np.einsum("chcg->chg", scatter.reshape(count, rank, count, rank))[:] += weighted @ carried
         slope += np.einsum("cht,tc->ch", weighted, gamma[:, fixed])
 
-        system = self.score_precision + self.expand.T @ scatter.reshape(count * rank, -1) @ self.expand
         target = (self.directions.T @ slope - self.unit_covariates.T @ scores).ravel()
-        amount = _mode_or_draw(system, target, rng).reshape(-1, rank)
-        lost: Floats = self.directions @ amount
-        scores += self.unit_covariates @ amount
-        gamma[:, fixed] -= np.einsum("cth,ch->tc", carried, lost)
-        effects[:, fixed] -= loadings @ lost.T
-        return lost
+        system = self.score_precision + self.expand.T @ scatter @ self.expand
+        lost = self._move(effects, scores, gamma, carried, _mode_or_draw(system, target, rng).reshape(-1, rank))
+        if self.joint:
+            laws.precision[factors] += lost.T @ laws.precision[fixed]
+            laws.precision[:, factors] += laws.precision[:, fixed] @ lost

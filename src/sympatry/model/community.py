@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from sympatry.arrays import Floats, Ints, Mask
-from sympatry.model.community_priors import CommunityPrior
+from sympatry.model.community_priors import CommunityPrior, Shrinkage
 from sympatry.model.observations import Observations
 
 
@@ -65,6 +65,10 @@ class Community:
     prior: CommunityPrior
     flat: bool = True
     """Whether unpooled effects have no prior, as in `fit`."""
+    shrinkage: Shrinkage | None = None
+    """A prior that gives the loadings a law of their own, around zero."""
+    joint: bool = False
+    """Whether coefficients and loadings are pooled under one normal law, which lets them be correlated."""
 
     @property
     def species(self) -> int:
@@ -96,26 +100,40 @@ class Community:
         return own
 
     @cached_property
+    def pooled_columns(self) -> Ints:
+        """The columns whose deviations have a covariance that is learnt."""
+        return np.flatnonzero(self.own if self.joint else self.own[: self.specific] & self.pooled)
+
+    @cached_property
     def free(self) -> Mask:
         """The entries of gamma (traits, columns) that are parameters. The others are zero."""
         free = np.zeros((self.traits.shape[1], self.width), bool)
-        free[1:, : self.specific] = self.pooled | ~self.own[: self.specific]
+        free[1:, : self.specific] = ~self.own[: self.specific]
+        free[1:, self.pooled_columns] = True
         free[0, self.specific :] = ~self.own[self.specific :]
         return free
 
     @cached_property
     def gamma_precision(self) -> Floats:
         """The prior precision of each column of gamma, and of effects that are not pooled."""
-        sd = np.full(self.width, self.prior.shared_sd)
+        sd = np.full(self.width, self.prior.loading_sd)
         sd[: len(self.covariates)] = self.prior.mean_sd * (1 if self.pooled else 2)
         return np.asarray(sd**-2.0)
+
+    @cached_property
+    def spread_scales(self) -> Floats:
+        """For each column, the scale of the prior on its deviations' covariance."""
+        return np.where(np.arange(self.width) < self.specific, self.prior.spread_scale, self.prior.loading_scale)
 
     def design(self, scores: list[Floats]) -> Floats:
         by_row = (values.T.take(level.index, axis=1) for level, values in zip(self.levels, scores, strict=True))
         return np.concatenate([self.covariates, *by_row])
 
-    def gamma_information(self, by_species: Floats, entries: Mask) -> Floats:
-        """Carry each species' information about its effects over to some entries of gamma."""
-        trait, column = np.nonzero(entries)
-        traits = self.traits[:, trait]
-        return np.asarray(np.einsum("ja,jb,jab->ab", traits, traits, by_species[:, column[:, None], column]))
+
+def common_information(by_species: Floats, multiples: Floats, columns: Ints) -> Floats:
+    """Information about parameters that each add a multiple (species, parameters) of themselves to one column."""
+    result = np.empty((len(columns), len(columns)))
+    for column in set(columns.tolist()):
+        chosen = columns == column
+        result[chosen] = multiples[:, chosen].T @ (by_species[:, column].take(columns, axis=1) * multiples)
+    return result

@@ -1,6 +1,17 @@
 """Priors of the community model. They apply to the working scale: see `scaling`."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Shrinkage(NamedTuple):
+    """Loading h of a species is Student t, with scale (delta_1 ... delta_h) ** -0.5 and each delta gamma(shape, 1)."""
+
+    degrees: float
+    first_shape: float
+    later_shape: float
+    learnt: bool = True
+    """Whether the deltas are sampled, or stay at one."""
 
 
 @dataclass(frozen=True)
@@ -10,14 +21,14 @@ class CommunityPrior:
     """Design and trait columns are made uncorrelated with unit variance; otherwise scaled one by one unless 0/1."""
     mean_sd: float = 2.5
     """Gamma ~ normal(0, mean_sd). Without pooling, the sampler gives every coefficient twice this sd."""
-    spread_scale: float = 0.2
-    """V ~ inverse Wishart(spread_scale I, columns + 1)."""
-    tail_degrees: float = 6.0
-    """nu: loading h of a species is Student t with nu degrees of freedom and scale (delta_1 ... delta_h) ** -0.5."""
-    shrinkage_shapes: tuple[float, float] = (2.0, 3.0)
-    """delta_1 ~ gamma(first, 1), and each later delta ~ gamma(second, 1)."""
-    shared_sd: float = 1.0
-    """The sd of a shared group effect ~ half-normal(shared_sd)."""
+    spread_scale: float = 0.5
+    """The covariance of species' deviations ~ inverse Wishart(spread_scale I, columns + 1)."""
+    shrinkage: Shrinkage | None = None
+    """The sampler's prior for loadings. With None they are pooled jointly with the coefficients."""
+    loading_scale: float = 0.1
+    """Stands for spread_scale in the loadings' columns."""
+    loading_sd: float = 1.0
+    """The scale of a shared group effect's sd, of the loadings' mean, and of loadings that are not pooled."""
     theta_sd: float = 3.0
     """The community's mean log dispersion ~ normal(0, theta_sd), or each species' own without pooling."""
     theta_spread: tuple[float, float] = (1.0, 0.25)
@@ -26,13 +37,13 @@ class CommunityPrior:
     """Shape and rate of a gamma prior on each Gaussian species' 1 / sigma**2, in place of pooling."""
 
 
+UNPOOLED_LOADINGS = Shrinkage(30.0, 1.0, 1.0, learnt=False)
 HMSC = CommunityPrior(
     name="hmsc",
     whiten=False,
     mean_sd=1.0,
     spread_scale=1.0,
-    tail_degrees=3.0,
-    shrinkage_shapes=(50.0, 50.0),
+    shrinkage=Shrinkage(3.0, 50.0, 50.0),
     residual_precision=(1.0, 0.01),
 )
 COMMUNITY_PRIORS = {prior.name: prior for prior in (CommunityPrior(), HMSC)}

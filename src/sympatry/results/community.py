@@ -18,9 +18,6 @@ from sympatry.results.storage import Labelled, Stored, used_columns
 if TYPE_CHECKING:
     from sympatry.api import Model
 
-COLLAPSED = 1e-4
-"""A latent variance this small, on the working scale, is a loading of zero with no direction."""
-
 
 class CommunityResult(Modelled):
     setup: CommunitySetup

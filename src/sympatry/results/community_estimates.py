@@ -24,7 +24,7 @@ def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
     parameters = [scale.unit * np.abs(effects[..., 0, shared])]
     if community.pooled:
         change = scale.unit * scale.covariates[: setup.specific, : setup.specific]
-        spread = change @ np.linalg.inv(working["precision"]) @ change.T
+        spread = change @ np.linalg.inv(working["precision"])[..., : setup.specific, : setup.specific] @ change.T
         named["V"] = np.broadcast_to(spread, (*effects.shape[:-2], *change.shape))
         parameters.append(np.sqrt(np.einsum("...cc->...c", named["V"])))
     if community.dispersed:
@@ -51,11 +51,11 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
     community, scale, state = setup.community, setup.scale, information.state
     specific, change = setup.specific, scale.unit * scale.covariates
     working = vars(state) | {f"scores_{position}": scores for position, scores in enumerate(state.scores)}
-    point = on_users_scale(setup, working | {"precision": information.population.precision[:specific, :specific]})
+    point = on_users_scale(setup, working | {"precision": information.population.among_pooled()})
     estimates = {"beta": wald(point["beta"], _sd(covariance, change))}
 
     gamma_errors = np.zeros((information.root.shape[1], *state.gamma.shape))
-    gamma_errors[:, community.free] = information.root[: information.free_count].T
+    gamma_errors[:, community.free] = information.root[: community.free.sum()].T
     if "gamma" in point:
         estimates["gamma"] = wald(point["gamma"], np.linalg.norm(scale.slopes(scale.traits @ gamma_errors), axis=0))
     if community.pooled:
@@ -89,7 +89,7 @@ def parameter_count(community: Community) -> int:
     """The parameters that are not integrated out, less the angles of the factors, which are arbitrary."""
     ranks = np.array([level.rank for level in community.latent_levels], int)
     if community.pooled:
-        spreads = community.specific * (community.specific + 1) // 2 + ranks.sum()
-        return int(community.free.sum() + spreads + 2 * community.dispersed)
-    own = community.species * (community.own.sum() + community.dispersed)
+        own = sum(size * (size + 1) // 2 for size in (community.specific, *ranks)) + 2 * community.dispersed
+    else:
+        own = community.species * (community.own.sum() + community.dispersed)
     return int(community.free.sum() + own - (ranks * (ranks - 1) // 2).sum())

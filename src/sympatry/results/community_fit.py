@@ -12,13 +12,13 @@ from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.variational import marginal
 from sympatry.engines.variational.ascent import Optimum, maximise
 from sympatry.engines.variational.expectation import Integrator, Predictor
-from sympatry.engines.variational.information import Information
+from sympatry.engines.variational.information import COLLAPSED, Information
 from sympatry.engines.variational.state import State
 from sympatry.errors import SympatryError, listing
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
-from sympatry.results.community import COLLAPSED, CommunityResult
+from sympatry.results.community import CommunityResult
 from sympatry.results.community_estimates import on_users_scale, parameter_count, tabulated
 from sympatry.results.estimated import NORMAL_DRAWS, Estimated
 from sympatry.results.storage import Stored
@@ -90,7 +90,7 @@ class CommunityFit(CommunityResult, Estimated):
         theta = state.theta + (species[..., -1] if community.dispersed else np.zeros(species.shape[:2]))
         draws: Draws = {"effects": state.effects + species[..., : community.width]}
         draws["theta"] = np.clip(theta, *self.family.theta_range)
-        draws["precision"] = self.information.population.precision[None, : community.specific, : community.specific]
+        draws["precision"] = self.information.population.among_pooled()
         draws |= {f"scores_{position}": state.scores[position] + error for position, error in enumerate(scores)}
         return on_users_scale(self.setup, draws)
 

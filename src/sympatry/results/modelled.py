@@ -80,11 +80,18 @@ class Modelled(Result):
             yield {name: values[start : start + step] for name, values in draws.items()}
 
     def _mean(self, rows: Rows, on_link: bool) -> Floats:
-        total, count = np.zeros((len(self.labels["response"]), len(rows.offset))), 0
+        link, count = self.family.link, 0
+        total, logs = np.zeros((2, len(self.labels["response"]), len(rows.offset)))
+        new = np.any([units < 0 for units in rows.units], axis=0)
+        # A log link turns the posterior's tail of a variance into an infinite mean for a new unit.
+        capped = link.name == "log" and not on_link and new.any()
         for eta, variance in self.central_predictors(rows):
-            total += (eta if on_link else self.family.link.expected(eta, variance)).sum(0)
+            total += (eta if on_link else link.expected(eta, variance)).sum(0)
+            logs += (eta + variance / 2).sum(0) if capped else 0
             count += len(eta)
-        return total / count
+        return (
+            np.minimum(total / count, np.where(new, link.mean(logs / count + 0.5), np.inf)) if capped else total / count
+        )
 
     def predicted_draws(self, rows: Rows, type: str, rng: np.random.Generator) -> Floats:
         """(draws, responses, rows). Only an observation draws its new units; otherwise they are integrated over."""

@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from sympatry.arrays import Floats
-from sympatry.engines.invariance import Shift, regress_on_traits
+from sympatry.engines.invariance import Laws, Shift
 from sympatry.engines.mcmc.dispersion import Dispersion
-from sympatry.engines.mcmc.factors import Shrinkage, local_precisions, mix_factors, rescale_shared
+from sympatry.engines.mcmc.factors import local_precisions, mix_factors, rescale, wishart
 from sympatry.engines.mcmc.hamiltonian import Hamiltonian, NormalPrior
 from sympatry.engines.mcmc.masses import Masses
 from sympatry.engines.mcmc.passes import Likelihood, Table
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.variational.ascent import maximise
 from sympatry.engines.variational.population import Population
-from sympatry.model.community import Community
+from sympatry.model.community import Community, common_information
+from sympatry.model.community_priors import UNPOOLED_LOADINGS
 from sympatry.numerics.batched import apply, inverse_roots
 
 _OVERDISPERSION = 1.5
@@ -24,13 +25,14 @@ class Groundwork:
     """What all chains of one run share: a rough variational fit, and what follows from it and from the data."""
 
     def __init__(self, community: Community) -> None:
-        self.community = community = replace(community, flat=False)
+        community = replace(community, flat=False)
         fit = maximise(community, rough=True)
-        self.start, self.population = fit.state, Population(community, fit.state)
+        self.start, self.precision = fit.state, Population(community, fit.state).precision
         self.table, self.masses = Table(community), Masses(community, fit)
-        self.shifts = [Shift(community, level) for level in community.levels]
-        prior = community.prior
-        self.shrinkage = Shrinkage(prior.tail_degrees, *prior.shrinkage_shapes, learnt=community.pooled)
+        shrinkage = community.prior.shrinkage if community.pooled else UNPOOLED_LOADINGS
+        # Unless coefficients and loadings may be correlated, scores drift along the covariates to make them not so.
+        self.community = replace(community, shrinkage=shrinkage, joint=shrinkage is None)
+        self.shifts = [Shift(self.community, level) for level in community.levels]
 
 
 class CommunityChain:
@@ -39,15 +41,15 @@ class CommunityChain:
     def __init__(self, groundwork: Groundwork, rng: np.random.Generator) -> None:
         community, start = groundwork.community, groundwork.start
         self.community, self.groundwork, self.rng = community, groundwork, rng
-        self.effects, self.gamma, self.scores = start.effects.copy(), start.gamma.copy(), list(start.scores)
+        self.effects, self.scores = start.effects.copy(), list(start.scores)
+        self.laws = Laws(community, start.gamma, groundwork.precision, community.gamma_precision)
         self.dispersion = Dispersion(community, start.theta, start.theta_information)
         self.likelihood = Likelihood(groundwork.table, community.design(self.scores))
-        self.precision = groundwork.population.precision.copy()
-        """Of the deviations in the covariates' columns; the loadings' precisions are `local`."""
         self.local, self.log_tau = np.zeros_like(self.effects), np.zeros(community.width)
-        for level in community.latent_levels:
-            self.log_tau[level.columns] = np.log(self.precision.diagonal()[level.columns]) * community.pooled
-            self.precision[level.columns, level.columns] = 0
+        """Under a shrinkage prior, the precision of each loading, and the log precision of each factor."""
+        for level in community.latent_levels if community.shrinkage else ():
+            self.log_tau[level.columns] = np.log(groundwork.precision.diagonal()[level.columns]) * community.pooled
+            self.laws.precision[level.columns] = self.laws.precision[:, level.columns] = 0
         self.species_moves = Hamiltonian(community.species, leaps=3, angle=2.0)
         self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=1.8) for level in community.levels]
         self.tied_moves = Hamiltonian(1, leaps=2, angle=1.6)
@@ -69,10 +71,11 @@ class CommunityChain:
     def _species_root(self, information: Floats) -> Floats:
         """Draw the loadings' precisions, and return the inverse root of each species' mass among its own columns."""
         community, own = self.community, self.community.own
-        for level in community.latent_levels:
-            loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
-            self.local[:, level.columns] = local_precisions(self.rng, loadings, log_tau, self.groundwork.shrinkage)
-        mass = information + self.precision
+        if community.shrinkage:
+            for level in community.latent_levels:
+                loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
+                self.local[:, level.columns] = local_precisions(self.rng, loadings, log_tau, community.shrinkage)
+        mass = information + self.laws.precision
         np.einsum("jcc->jc", mass)[:] += self.local
         if own.all():
             return inverse_roots(mass)
@@ -80,7 +83,7 @@ class CommunityChain:
 
     def _move_species(self, information: Floats, rate: float) -> Floats:
         root, theta = self._species_root(information), self.dispersion.theta
-        prior = NormalPrior(self.community.traits @ self.gamma, self.precision, self.local)
+        prior = NormalPrior(self.community.traits @ self.laws.gamma, self.laws.precision, self.local)
 
         def target(effects: Floats, wanted: int) -> tuple[Floats, Floats]:
             return self.likelihood.by_species(effects, theta, wanted)
@@ -93,15 +96,16 @@ class CommunityChain:
         community, tied = self.community, self.tied
 
         def effects_at(values: Floats) -> Floats:
-            self.gamma[tied] = values[0]
-            return np.where(community.own, self.effects, community.traits @ self.gamma)
+            self.laws.gamma[tied] = values[0]
+            return np.where(community.own, self.effects, community.traits @ self.laws.gamma)
 
         def target(values: Floats, wanted: int) -> tuple[Floats, Floats]:
             density, gradient = self.likelihood.by_species(effects_at(values), self.dispersion.theta, wanted)
             return density.sum(keepdims=True), (community.traits.T @ gradient)[tied][None]
 
-        start, precision = self.gamma[tied][None], np.diag(community.gamma_precision[np.nonzero(tied)[1]])
-        root = inverse_roots((community.gamma_information(information, tied) + precision)[None])
+        trait, column = np.nonzero(tied)
+        start, precision = self.laws.gamma[tied][None], np.diag(community.gamma_precision[column])
+        root = inverse_roots((common_information(information, community.traits[:, trait], column) + precision)[None])
         prior = NormalPrior(np.zeros_like(start), precision, np.zeros_like(start))
         self.effects = effects_at(self.tied_moves.move(self.rng, start, target, prior, root, rate)[0])
 
@@ -119,29 +123,20 @@ class CommunityChain:
 
     def _slide(self, position: int, scores: Floats) -> Floats:
         """Move a level's scores, and the effects with them, along the ridges of the likelihood."""
-        community, rng, columns = self.community, self.rng, self.community.levels[position].columns
-        self.groundwork.shifts[position].apply(
-            self.effects, self.gamma, scores, self.precision, community.gamma_precision, rng=rng
-        )
-        if community.levels[position].shared:
-            column = columns.start
-            scale = rescale_shared(rng, self.gamma[0, column], scores, community.gamma_precision[column])
-            self.effects[:, column] = self.gamma[0, column] = self.gamma[0, column] * scale
-            return scores / scale
-        loadings, log_tau = self.effects[:, columns], self.log_tau[columns]
-        self.effects[:, columns], scores = mix_factors(rng, loadings, scores, log_tau, self.groundwork.shrinkage)
+        level, shrinkage = self.community.levels[position], self.community.shrinkage
+        self.groundwork.shifts[position].draw(self.effects, scores, self.laws, self.rng)
+        if level.shared or not shrinkage:
+            return rescale(self.rng, level, self.effects, scores, self.laws)
+        loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
+        self.effects[:, level.columns], scores = mix_factors(self.rng, loadings, scores, log_tau, shrinkage)
         return scores
 
     def _draw_population(self) -> None:
-        """The conjugate draws of gamma, and of V's inverse by Bartlett's decomposition."""
-        community, rng, size = self.community, self.rng, self.community.specific
-        regress_on_traits(community, self.effects, self.gamma, self.precision, rng)
-        deviations = self.effects[:, :size] - community.traits @ self.gamma[:, :size]
-        scatter = deviations.T @ deviations + community.prior.spread_scale * np.eye(size)
-        bartlett = rng.standard_normal((size, size)) * np.tri(size, k=-1)
-        bartlett.flat[:: size + 1] = np.sqrt(rng.chisquare(size + 1 + community.species - np.arange(size)))
-        root = bartlett.T @ inverse_roots(scatter[None])[0]
-        self.precision[:size, :size] = root.T @ root
+        community, columns = self.community, self.community.pooled_columns
+        self.laws.regress(self.effects, self.rng)
+        deviations = (self.effects - community.traits @ self.laws.gamma)[:, columns]
+        scatter = deviations.T @ deviations + np.diag(community.spread_scales[columns])
+        self.laws.precision[columns[:, None], columns] = wishart(self.rng, scatter, len(columns) + 1 + len(deviations))
 
     def step(self, rate: float) -> None:
         """One iteration. `rate` is how fast step sizes adapt, and zero after warm-up."""
@@ -158,8 +153,12 @@ class CommunityChain:
             self._draw_population()
 
     def _record(self) -> Draws:
-        size = self.community.specific
-        record = {"effects": self.effects, "gamma": self.gamma, "precision": self.precision[:size, :size]}
+        columns = self.community.pooled_columns
+        record = {
+            "effects": self.effects,
+            "gamma": self.laws.gamma,
+            "precision": self.laws.precision[columns][:, columns],
+        }
         record |= {f"scores_{position}": scores for position, scores in enumerate(self.scores)}
         return record | {"theta": self.dispersion.theta}
 

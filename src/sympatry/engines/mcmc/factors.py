@@ -1,26 +1,22 @@
 """Turns, shears and rescales loadings against scores, which leaves the likelihood unchanged.
 
-These are Metropolis moves on a group (Liu and Sabatti 2000), with the loadings' local shrinkage integrated out.
-They cost nothing per cell, so many are made each iteration.
+These are moves on a group (Liu and Sabatti 2000), and cost nothing per cell. Under a shrinkage prior they are many
+small Metropolis steps, with the loadings' local precisions integrated out.
 """
 
-from typing import NamedTuple
+from functools import cache
 
 import numpy as np
 
 from sympatry.arrays import Floats
+from sympatry.engines.invariance import Laws
+from sympatry.model.community import Level
+from sympatry.model.community_priors import Shrinkage
+from sympatry.numerics.batched import inverse_roots
 from sympatry.numerics.compiling import compiled, helper
 from sympatry.numerics.elementary import log
 
 _ROUNDS = 6
-
-
-class Shrinkage(NamedTuple):
-    degrees: float
-    first_shape: float
-    later_shape: float
-    learnt: bool
-    """Whether each factor's precision tau is sampled, or stays at one."""
 
 
 @helper
@@ -102,7 +98,38 @@ def local_precisions(rng: np.random.Generator, loadings: Floats, log_tau: Floats
     return np.asarray(2 * tau * gamma / (prior.degrees + tau * loadings**2))
 
 
-def rescale_shared(rng: np.random.Generator, sd: float, scores: Floats, precision: float) -> float:
-    """A multiple for a shared level's sd, and divisor for its scores: the centred update of a variance."""
-    scale = np.sqrt(np.vdot(scores, scores) / rng.chisquare(len(scores) - 1))
-    return float(scale) if rng.standard_exponential() > precision * sd**2 * (scale**2 - 1) / 2 else 1.0
+def wishart(rng: np.random.Generator, scatter: Floats, degrees: float) -> Floats:
+    """A precision whose scale is the inverse of `scatter`, by Bartlett's decomposition."""
+    size = len(scatter)
+    bartlett = rng.standard_normal((size, size)) * _below(size)
+    bartlett.flat[:: size + 1] = np.sqrt(rng.chisquare(degrees - np.arange(size)[::-1]))
+    root = bartlett @ inverse_roots(scatter[None])[0]
+    return np.asarray(root.T @ root)
+
+
+@cache
+def _below(size: int) -> Floats:
+    return np.tri(size, k=-1)
+
+
+def rescale(rng: np.random.Generator, level: Level, effects: Floats, scores: Floats, laws: Laws) -> Floats:
+    """Rescale a level whose loadings' law can follow them: the centred update of a variance. Returns the scores.
+
+    The matrix has a Wishart law but for gamma's prior, which Metropolis's rule accounts for.
+    """
+    community, columns = laws.community, level.columns
+    scatter, degrees = scores.T @ scores, level.size - community.free[:, columns.start].sum()
+    if not level.shared:
+        scatter += community.prior.loading_scale * laws.precision[columns, columns]
+        degrees += len(community.pooled_columns) + 1
+    if degrees < level.rank:
+        return scores
+    # Any root would do, as the posterior is the same in every rotation; the symmetric one turns the factors least.
+    values, vectors = np.linalg.eigh(wishart(rng, scatter, degrees))
+    inverse, matrix = vectors * np.sqrt(values) @ vectors.T, vectors / np.sqrt(values) @ vectors.T
+    gamma = laws.gamma[:, columns]
+    if rng.standard_exponential() < ((gamma @ matrix) ** 2 - gamma**2).sum() * laws.gamma_precision[columns.start] / 2:
+        return scores
+    effects[:, columns] = effects[:, columns] @ matrix
+    laws.rescale(columns, matrix, inverse)
+    return np.asarray(scores @ inverse.T)

@@ -76,8 +76,8 @@ class _Climb:
         at = steps.step_species(integrator, self.now, population)
         if not community.own.all():
             at = steps.step_tied(integrator, at, population)
-        for position in range(len(community.levels)):
-            at = steps.step_level(integrator, at, position)
+        for position, shift in enumerate(self.shifts):
+            at = steps.step_level(integrator, at, position, shift)
         if community.dispersed:
             at = steps.step_theta(integrator, at, population)
         population = Population(community, at.state)

@@ -14,7 +14,7 @@ from scipy import linalg
 from sympatry.arrays import Floats
 from sympatry.engines.variational.elimination import Elimination
 from sympatry.engines.variational.expectation import Integrator
-from sympatry.engines.variational.population import RIDGE, Population
+from sympatry.engines.variational.population import Population
 from sympatry.engines.variational.second_derivatives import SecondDerivatives
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.steps import THETA_STEP
@@ -23,6 +23,8 @@ from sympatry.numerics.batched import inverse_roots, log_determinants
 EXACT_WORK = {True: 3e8, False: 3e10}
 """Up to this many multiplications (pooled, unpooled), or with few species, nothing is dropped."""
 _FEW_SPECIES = 40
+COLLAPSED = 1e-4
+"""A latent variance this small is a loading of zero, with no direction."""
 
 
 def _stacked(blocks: Floats) -> Floats:
@@ -79,17 +81,28 @@ class Information:
             left_out[tile] = block.transpose(1, 2, 0) @ block.swapaxes(0, 1)
         return blocks, coupling, left_out - coupling @ coupling.swapaxes(1, 2)
 
+    def _loading_patterns(self) -> Floats | None:
+        """The fit takes no information about shifts and scales from the species' law, so neither may its errors.
+
+        Regressing on what the traits leave of the loadings makes that law indifferent to them.
+        """
+        community = self.community
+        if not (community.pooled and community.latent_levels):
+            return None
+        loadings = self.state.effects[:, community.latent_levels[0].columns.start :]
+        left = loadings - community.traits[:, 1:] @ np.linalg.lstsq(community.traits[:, 1:], loadings)[0]
+        patterns, sizes, _ = np.linalg.svd(left, full_matrices=False)
+        return np.asarray(patterns[:, sizes**2 > COLLAPSED * community.species])
+
     def _invert(self, derivatives: SecondDerivatives) -> None:
         community, state, population = self.community, self.state, self.population
         self.derivatives, width = derivatives, community.width
         blocks, coupling, left_out = self._eliminate_units(derivatives)
-        precision = np.zeros(blocks.shape[1:])
-        precision[:width, :width] = population.precision
         if community.dispersed:
             thetas = [state.theta + step for step in (-THETA_STEP, 0, THETA_STEP)]
             bend = np.array([-1, 2, -1]) @ derivatives.integrator.by_species(state, thetas) / THETA_STEP**2
-            blocks[:, width, width], precision[width, width] = np.maximum(bend, 0), population.theta_precision + RIDGE
-        system = Elimination(community, blocks, precision, population.gamma_precision)
+            blocks[:, width, width] = np.maximum(bend, 0)
+        system = Elimination(community, blocks, population, self._loading_patterns())
         follows = -system.within @ coupling
         flat = _stacked(coupling).T
         common, mixed = np.eye(len(flat)) + flat @ _stacked(follows), flat @ _stacked(system.response)
@@ -100,8 +113,7 @@ class Information:
             for a, b in combinations(range(level.columns.start, level.columns.stop), 2):
                 turn = state.effects[:, b] @ coupling[:, a] - state.effects[:, a] @ coupling[:, b]
                 common += np.outer(turn, turn) / (turn @ turn + 1e-100)
-                ratio = population.covariance[a, a] / population.covariance[b, b]
-                stiffness = community.species * (ratio + 1 / ratio - 2)
+                stiffness = self._stiffness(a, b)
                 self.rotation_volume += np.log((turn @ turn + stiffness + 1 / np.pi) / (stiffness + 1 / np.pi)) / 2
 
         lower = np.linalg.cholesky(np.block([[system.schur, mixed.T], [mixed, common]]))
@@ -109,11 +121,19 @@ class Information:
         """Common parameters are this times standard normals."""
         response = np.concatenate([system.response, follows], axis=2)
         self.loadings = (_stacked(response) @ self.root).reshape(response.shape)
-        self.within = Elimination(community, blocks - left_out, precision, population.gamma_precision).within
+        self.within = Elimination(community, blocks - left_out, population).within
         if not np.isfinite(self.within).all() or not np.isfinite(self.loadings).all():
             raise np.linalg.LinAlgError
         self.free_count = len(system.schur)
         self._schur_root = lower
+
+    def _stiffness(self, a: int, b: int) -> float:
+        """How much the species' law resists turning two factors' loadings."""
+        generator = np.zeros((self.community.width,) * 2)
+        generator[a, b], generator[b, a] = 1, -1
+        speed, deviations = self.state.effects @ generator, self.population.deviations(self.state)
+        precision = self.population.precision
+        return float(abs(np.sum(speed @ precision * speed) + np.sum(deviations @ precision * (speed @ generator))))
 
     def species_covariance(self) -> Floats:
         """(species, parameters, parameters): effects, then theta if there is one."""

@@ -8,8 +8,8 @@ from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
 from sympatry.numerics.batched import inverse_roots, log_determinants
 
-LOADING_SCALE, LOADING_DEGREES = 0.1, 1.0
-"""The loadings' covariance is estimated as if this many more species had this sum of squares."""
+EXTRA_SPECIES = 1.0
+"""The deviations' covariance is estimated as if this many more species had the prior's scale as their scatter."""
 RIDGE = 1e-6
 """The precision of an effect that has no prior. It keeps a separated species finite and changes nothing else."""
 
@@ -41,26 +41,26 @@ class Population:
 
     def _pool(self, state: State) -> None:
         community, prior, species = self.community, self.community.prior, self.community.species
+        own, scales = community.own, community.spread_scales
         scatter = second_moment(self.deviations(state), state.covariance)
-        blocks = [(slice(0, community.specific), prior.spread_scale, community.specific + 1.0)]
-        blocks += [(level.columns, LOADING_SCALE, LOADING_DEGREES) for level in community.latent_levels]
         self.covariance = np.eye(community.width)
-        scales, degrees = np.zeros((2, community.width))
-        for columns, scale, extra in blocks:
-            block = scatter[columns, columns]
-            self.covariance[columns, columns] = (block + scale * np.eye(len(block))) / (species + extra)
-            scales[columns], degrees[columns] = scale, extra
+        for columns in (slice(0, community.specific), *(level.columns for level in community.latent_levels)):
+            block = scatter[columns, columns] + np.diag(scales[columns])
+            self.covariance[columns, columns] = block / (species + EXTRA_SPECIES)
         root = inverse_roots(self.covariance[None])[0]
-        self.precision = root.T @ root * community.own
-        log_precisions = 2 * np.log(root.diagonal())
-        self.log_normaliser = (log_precisions.sum() + community.own.sum()) / 2
-        self.penalty = (degrees @ log_precisions - scales @ self.precision.diagonal()) / 2
+        self.precision = root.T @ root * own
+        log_determinant = 2 * np.log(root.diagonal()).sum()
+        self.log_normaliser = (log_determinant + own.sum()) / 2
+        self.penalty = (EXTRA_SPECIES * log_determinant - scales @ self.precision.diagonal()) / 2
         if self.pools_theta:
             shape, rate = prior.theta_spread
             self.theta_mean = float(state.theta.mean())
             squares = ((state.theta - self.theta_mean) ** 2 + state.theta_variance).sum()
             self.theta_precision = (species + 2 * shape) / (squares + 2 * rate)
             self.penalty += shape * np.log(self.theta_precision) - rate * self.theta_precision
+
+    def among_pooled(self) -> Floats:
+        return self.precision[np.ix_(self.community.pooled_columns, self.community.pooled_columns)]
 
     def deviations(self, state: State) -> Floats:
         return state.effects - self.community.traits @ state.gamma

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from sympatry.arrays import Floats
-from sympatry.engines.invariance import Shift, regress_on_traits
+from sympatry.engines.invariance import Laws, Shift
 from sympatry.engines.variational.elimination import Elimination, own_inverse
 from sympatry.engines.variational.expectation import Expectation, Integrator, second_moment
-from sympatry.engines.variational.population import LOADING_DEGREES, LOADING_SCALE, Population, score_terms
+from sympatry.engines.variational.population import EXTRA_SPECIES, Population, score_terms
 from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
 from sympatry.numerics.batched import apply, inverses
@@ -65,7 +65,7 @@ def step_species(integrator: Integrator, now: Expectation, population: Populatio
 def step_tied(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
     """Step gamma, with every species' deviations adjusting, for the columns that only gamma can move."""
     community, state, slopes = integrator.community, now.state, now.for_species()
-    system = Elimination(community, slopes.curvature, population.precision, population.gamma_precision)
+    system = Elimination(community, slopes.curvature, population)
     pull = population.deviations(state) @ population.precision
     gradient = community.traits.T @ pull - state.gamma * population.gamma_precision
     gradient = gradient[community.free] + np.einsum("jc,jcf->f", slopes.gradient - pull, system.response)
@@ -84,12 +84,28 @@ def step_tied(integrator: Integrator, now: Expectation, population: Population) 
     return _ascend(now, attempt, value, _limit(community, gamma_step.reshape(1, -1)))
 
 
-def step_level(integrator: Integrator, now: Expectation, position: int) -> Expectation:
+def _holding_force(covariates: Floats, inverse: Floats, free_scores: Floats) -> Floats:
+    """The Lagrange force on each unit that keeps a Newton step's scores orthogonal to the covariates."""
+    (units, count), rank = covariates.shape, inverse.shape[1]
+    weighted = (covariates[:, :, None] * inverse.reshape(units, 1, -1)).reshape(units, -1)
+    system = (covariates.T @ weighted).reshape(count, count, rank, rank).swapaxes(1, 2)
+    multipliers = np.linalg.solve(system.reshape(count * rank, count * rank), (covariates.T @ free_scores).ravel())
+    return np.asarray(covariates @ multipliers.reshape(count, rank))
+
+
+def step_level(integrator: Integrator, now: Expectation, position: int, shift: Shift) -> Expectation:
+    """Scores stay orthogonal to the covariates, as they are at any unpooled optimum.
+
+    Pooling would otherwise pay them to drift along the covariates until coefficients and loadings are uncorrelated.
+    New sites have no such drift, so their predictions would be biased.
+    """
     community, state, slopes = integrator.community, now.state, now.for_rows()
     level, scores, covariance = community.levels[position], state.scores[position], state.score_covariance[position]
     own = slice(level.columns.start - len(community.covariates), level.columns.stop - len(community.covariates))
     inverse = inverses(level.total(slopes.curvature[:, own, own]) + np.eye(level.rank))
     step = apply(inverse, level.total(slopes.gradient[:, own]) - scores)
+    force = _holding_force(shift.unit_covariates, inverse, scores + step)
+    step -= apply(inverse, force)
     if integrator.classic:
         inverse = inverses(level.total(slopes.damping[:, own, own]) + np.eye(level.rank))
 
@@ -98,7 +114,8 @@ def step_level(integrator: Integrator, now: Expectation, position: int) -> Expec
         return Expectation(integrator, moved, rows=position + 1 < len(community.levels))
 
     def value(at: Expectation) -> Floats:
-        return level.total(at.by_row) + score_terms(at.state.scores[position], at.state.score_covariance[position])
+        moved, spread = at.state.scores[position], at.state.score_covariance[position]
+        return np.asarray(level.total(at.by_row) + score_terms(moved, spread) - np.einsum("gh,gh->g", force, moved))
 
     return _ascend(now, attempt, value, _limit(community, step))
 
@@ -134,31 +151,23 @@ def transformed(community: Community, state: State, position: int, matrix: Float
 
 
 def settle(community: Community, state: State, population: Population, shifts: list[Shift]) -> State:
-    """Take the best of the moves that leave the likelihood unchanged: gamma, and each level's shift and scale."""
-    state = state.shaped(state.flat())
+    """Make the moves that leave the likelihood unchanged: gamma, and each level's shift and scale."""
+    laws = Laws(community, state.gamma, population.precision, population.gamma_precision)
     if community.pooled:
-        regress_on_traits(community, state.effects, state.gamma, population.precision)
+        laws.regress(state.effects)
+    state = replace(state.shaped(state.flat()), gamma=laws.gamma)
     for position, (level, shift) in enumerate(zip(community.levels, shifts, strict=True)):
-        scores, uncertainty = state.scores[position], state.covariance.sum(0)
-        lost = shift.apply(
-            state.effects,
-            state.gamma,
-            scores,
-            population.precision,
-            population.gamma_precision,
-            uncertainty=uncertainty,
-        )
-        change = np.eye(community.width)
-        change[: len(lost), level.columns] = -lost
+        columns, scores, change = level.columns, state.scores[position], np.eye(community.width)
+        change[: len(community.covariates), columns] = -shift.centre(state.effects, scores, state.gamma)
         state = replace(state, covariance=change @ state.covariance @ change.T)
 
         scatter, count = second_moment(scores, state.score_covariance[position]), float(level.size)
         if level.shared:
-            weight = population.gamma_precision[level.columns] * state.gamma[0, level.columns] ** 2
-            scatter = 2 * scatter / (count + np.sqrt(count**2 + 4 * weight * scatter)) * count
+            weight = population.gamma_precision[columns] * state.gamma[0, columns] ** 2
+            scatter *= 2 * count / (count + np.sqrt(count**2 + 4 * weight * scatter))
         elif community.pooled:
-            scatter += LOADING_SCALE * population.precision[level.columns, level.columns]
-            count += LOADING_DEGREES
+            scatter += community.prior.loading_scale * population.precision[columns, columns]
+            count += EXTRA_SPECIES
         values, vectors = np.linalg.eigh(scatter / count)
         state = transformed(community, state, position, vectors * np.sqrt(values) @ vectors.T)
     return state
