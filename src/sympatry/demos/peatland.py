@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from sympatry.api import Model
 from sympatry.data.survey import read_survey
@@ -14,13 +15,14 @@ from sympatry.evaluation import Evaluation, compare
 
 SEED, SPECIES, MIRES_OF_A_KIND, QUADRATS = 1, 91, 10, 10
 KINDS = {"mire_type": ["fen", "pine", "spruce"], "fertility": ["poor", "rich"], "treatment": ["pristine", "drained"]}
-TERMS = '~ mire_type + fertility + C(treatment, ref="pristine")'
+TERMS = "~ mire_type + fertility + treatment"
 
 
 def simulate() -> dict[str, pd.DataFrame]:
     """Probit presences, with two latent factors for each mire and one for each quadrat."""
     rng = np.random.default_rng(SEED)
     mires = pd.DataFrame(list(product(*KINDS.values())) * MIRES_OF_A_KIND, columns=list(KINDS))
+    mires = mires.astype({name: pd.CategoricalDtype(levels) for name, levels in KINDS.items()})
     mires.insert(0, "mire", [f"M{number + 1:03}" for number in range(len(mires))])
     mire = np.repeat(np.arange(len(mires)), QUADRATS)
     sites = mires.iloc[mire].reset_index(drop=True)
@@ -31,9 +33,9 @@ def simulate() -> dict[str, pd.DataFrame]:
     scores = np.column_stack([rng.standard_normal((len(mires), 2))[mire], rng.standard_normal(len(sites))])
     liability = contrasts @ slopes.T + scores @ rng.normal(0, [0.6, 0.4, 0.3], (SPECIES, 3)).T
     liability += rng.standard_normal(liability.shape)
-    # Most species are rare. Each one's threshold is that which gives it its prevalence.
-    prevalence = np.clip(np.exp(rng.normal(np.log(0.025), 1.3, SPECIES)), 0.004, 0.56)
-    present = liability > liability.mean(0) - ndtri(prevalence) * liability.std(0)
+    # Most species are rare. Each is present in as many of its best quadrats as its prevalence says.
+    prevalence = np.clip(0.025 * np.exp(1.6 * ndtri((rng.permutation(SPECIES) + 0.5) / SPECIES)), 0.004, 0.56)
+    present = rankdata(-liability, axis=0) <= np.rint(prevalence * len(sites))
     species = pd.DataFrame(present.astype(int), columns=[f"sp{number + 1:02}" for number in range(SPECIES)])
     return {"species": pd.concat([sites["site"], species], axis=1), "sites": sites}
 

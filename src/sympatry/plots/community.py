@@ -17,9 +17,12 @@ def _largest(strength: Floats, most: int) -> list[int]:
 
 
 def associations(result: CommunityResult, term: str | None = None, most: int = 40, ax: Axes | None = None) -> Axes:
-    """Residual correlations of the `most` species with the strongest ones, with similar species adjacent."""
+    """Residual correlations of the `most` species with the longest loadings, with similar species adjacent."""
     table = result.associations(term)
-    chosen = _largest((table.to_numpy() ** 2).sum(1), most)
+    # Choosing by the correlations themselves would show only the largest block of like species.
+    ordinations = [result.ordination(one) for one in (result.latent_terms if term is None else [term])]
+    loadings = np.hstack([one[one["kind"] == "species"].filter(like="axis") for one in ordinations])
+    chosen = _largest((loadings**2).sum(1), most)
     shown = table.iloc[chosen, chosen]
     # The angle between the two leading eigenvectors (Friendly 2002) puts correlated species side by side.
     vectors = np.linalg.eigh(shown)[1]
@@ -27,7 +30,7 @@ def associations(result: CommunityResult, term: str | None = None, most: int = 4
     names = shown.index[order].tolist()
     ax = heat_map(ax, shown.to_numpy()[np.ix_(order, order)], names, names, 1, "Residual correlation")
     if len(shown) < len(table):
-        ax.set_xlabel(f"The {len(shown)} most strongly associated of {len(table)} species", fontsize=9)
+        ax.set_xlabel(f"The {len(shown)} of {len(table)} species with the longest loadings", fontsize=9)
     return ax
 
 

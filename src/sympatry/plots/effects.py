@@ -49,13 +49,16 @@ def _evidence(table: pd.DataFrame, names: str, ax: Axes | None) -> Axes:
 
 
 def coefficients(result: Result, term: str | None = None, ax: Axes | None = None) -> Axes:
-    """All species' effects as a heat map; or intervals, for one `term` or for a model of one response."""
+    """All species' effects as a heat map; or intervals, for one term or one response."""
     table = result.coefficients()
+    effects = without_intercepts(table)
+    if term is None and table["response"].nunique() == 1:
+        return intervals(effects, "term", "Coefficient", ax)
+    if term is None and effects["term"].nunique() == 1:
+        term = effects["term"].iloc[0]
     if term is not None:
         return intervals(of_term(table, term).sort_values("estimate", ascending=False), "response", plain(term), ax)
-    if table["response"].nunique() == 1:
-        return intervals(without_intercepts(table), "term", "Coefficient", ax)
-    return _evidence(without_intercepts(table), "response", ax)
+    return _evidence(effects, "response", ax)
 
 
 def community_effects(result: CommunityResult, ax: Axes | None = None) -> Axes:

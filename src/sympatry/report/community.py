@@ -32,6 +32,11 @@ def _strongest_pairs(correlations: pd.DataFrame) -> pd.DataFrame:
 
 def latent_structure(result: CommunityResult) -> Iterator[Section]:
     for term in result.latent_terms:
+        title = "Ordination and associations" + f": {term}" * (len(result.latent_terms) > 1)
+        pairs = _strongest_pairs(result.associations(term))
+        if not pairs["correlation"].any():
+            yield Section(title, [f"The loadings of {term} are zero, so there is nothing to draw."])
+            continue
         biplot = (
             f"The units of {term} (sites, or groups of them) and the species, on the principal axes. Beyond what the "
             "covariates explain, a species is more common at the sites that lie in its direction from the centre. "
@@ -42,10 +47,10 @@ def latent_structure(result: CommunityResult) -> Iterator[Section]:
             "covariate can cause this as well as an interaction, and few factors push correlations towards ±1."
         )
         yield Section(
-            "Ordination and associations" + f": {term}" * (len(result.latent_terms) > 1),
+            title,
             [
                 Chart(biplot, partial(result.plot.ordination, term)),
                 Chart(matrix, partial(result.plot.associations, term)),
-                Table("The most positive and most negative pairs", _strongest_pairs(result.associations(term))),
+                Table("The most positive and most negative pairs", pairs),
             ],
         )

@@ -8,6 +8,8 @@ from sympatry.report.blocks import Chart, Lines, Section, Table
 from sympatry.results.base import Result
 from sympatry.results.sampled import Sampled
 
+_ROWS_IN_VIEW = 45
+
 
 def overview(result: Result) -> Iterator[Section]:
     yield Section("Model and data", [Lines(result.description())])
@@ -27,18 +29,18 @@ def convergence(result: Sampled) -> Iterator[Section]:
 
 def estimates(result: Result) -> Iterator[Section]:
     coefficients = result.coefficients()
-    caption = (
-        "Each response's effects: red is positive and blue negative. The colour shows the strength of the evidence, "
-        "not the size of the effect."
-        if coefficients["response"].nunique() > 1
-        else "The estimates and their intervals."
-    )
+    responses = coefficients["response"].nunique()
+    text = f"Effects are on the {result.family.link.name} scale, per unit of each covariate. "
+    if example := next((term for term in coefficients["term"] if "[T." in term and ":" not in term), None):
+        text += f"A term such as {example} is the difference of that level from the reference level. "
+    text += "Lower and upper are the ends of a 95 % interval."
+    caption = "Red effects are positive and blue ones negative."
+    if responses > _ROWS_IN_VIEW:
+        caption += f" Scroll within the chart to see all {responses} responses."
     yield Section(
         "Coefficients",
         [
-            f"Effects are on the {result.family.link.name} scale, per unit of each covariate. A term such as "
-            "habitat[T.bog] is the difference of that level from the reference level. Lower and upper are the ends of "
-            "a 95 % interval.",
+            text,
             Chart(caption, result.plot.coefficients),
             Table("Coefficients", coefficients),
             Table("Other parameters", result.parameters().reset_index()),
