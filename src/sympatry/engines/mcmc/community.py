@@ -50,8 +50,8 @@ class CommunityChain:
         for level in community.latent_levels if community.shrinkage else ():
             self.log_tau[level.columns] = np.log(groundwork.precision.diagonal()[level.columns]) * community.pooled
             self.laws.precision[level.columns] = self.laws.precision[:, level.columns] = 0
-        self.species_moves = Hamiltonian(community.species, leaps=3, angle=2.0)
-        self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=1.8) for level in community.levels]
+        self.species_moves = Hamiltonian(community.species, leaps=3, angle=2.3)
+        self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=2.0) for level in community.levels]
         self.tied_moves = Hamiltonian(1, leaps=2, angle=1.6)
         self.tied = community.free & ~community.own
         self._scatter()

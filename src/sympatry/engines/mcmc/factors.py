@@ -16,7 +16,7 @@ from sympatry.numerics.batched import inverse_roots
 from sympatry.numerics.compiling import compiled, helper
 from sympatry.numerics.elementary import log
 
-_ROUNDS = 6
+_MOVES = 360  # an iteration, or one for each unit if that is fewer, which keeps them a small share of its cost
 
 
 @helper
@@ -46,23 +46,32 @@ def _combine(rows: Floats, a: int, b: int, matrix: tuple[float, float, float, fl
 
 
 @compiled
-def _moves(loadings: Floats, scores: Floats, log_tau: Floats, prior: Shrinkage, normals: Floats, bars: Floats) -> None:
-    """Loadings are (factors, species) and scores (factors, units). A move is accepted if its gain passes its bar."""
-    (rank, species), units, nu = loadings.shape, scores.shape[1], prior.degrees
+def _moves(
+    loadings: Floats, scores: tuple[Floats, int], log_tau: Floats, prior: Shrinkage, normals: Floats, bars: Floats
+) -> None:
+    """Loadings are (factors, species). A move is accepted if its gain passes its bar.
+
+    The scores appear as their count and as [R | I], where R R' is their scatter and I collects the moves.
+    """
+    (rank, species), (root, units), nu = loadings.shape, scores, prior.degrees
+    densities = np.empty(rank)
+    for h in range(rank):
+        densities[h] = _column_density(loadings, h, h, (1.0, 0.0), log_tau[h], nu)
     for move in range(len(bars)):
         a, b, kind = move % rank, move // rank % rank, move // rank**2 % 3
         aa = ab = 0.0
-        for g in range(units):
-            aa, ab = aa + scores[a, g] ** 2, ab + scores[a, g] * scores[b, g]
-        z, old_tau = normals[move], log_tau[a]
-        gain = -_column_density(loadings, a, b, (1.0, 0.0), old_tau, nu) - _tau_density(log_tau, prior)
+        for h in range(rank):
+            aa, ab = aa + root[a, h] ** 2, ab + root[a, h] * root[b, h]
+        z, old_tau, other, gain = normals[move], log_tau[a], densities[b], 0.0
         if a == b:  # rescale the factor alone, or with its precision, or change only the precision
             log_scale = z * (1.6 / np.sqrt(units + species), 1.6 / np.sqrt(units + 2), 0.0)[kind]
             if prior.learnt:
+                gain -= _tau_density(log_tau, prior)
                 log_tau[a] += (0.0, -2 * log_scale, 3.5 * z / np.sqrt(species + 4))[kind]
+                gain += _tau_density(log_tau, prior)
             scale = np.exp(log_scale)
             forward, backward = (scale, 0.0, 0.0, 0.0), (1 / scale, 0.0, 0.0, 0.0)
-            gain += (species - units) * log_scale - aa * (scale**-2 - 1) / 2
+            gain += (species - units) * log_scale - aa * (1 / scale**2 - 1) / 2
         elif kind == 0:  # shear
             amount = 2.4 * z / np.sqrt(units + species * np.exp(log_tau[a] - log_tau[b]))
             forward, backward = (1.0, amount, 0.0, 1.0), (1.0, 0.0, -amount, 1.0)
@@ -71,12 +80,13 @@ def _moves(loadings: Floats, scores: Floats, log_tau: Floats, prior: Shrinkage, 
             angle = z * (2.0 / np.sqrt(species) if kind == 1 else 0.7)
             cos, sin = np.cos(angle), np.sin(angle)
             forward = backward = (cos, sin, -sin, cos)
-            gain += _column_density(loadings, a, b, (-sin, cos), log_tau[b], nu)
-            gain -= _column_density(loadings, a, b, (0.0, 1.0), log_tau[b], nu)
-        gain += _column_density(loadings, a, b, (forward[0], forward[1]), log_tau[a], nu) + _tau_density(log_tau, prior)
-        if gain > bars[move]:
+            other = _column_density(loadings, a, b, (-sin, cos), log_tau[b], nu)
+        density = _column_density(loadings, a, b, (forward[0], forward[1]), log_tau[a], nu)
+        if gain + density - densities[a] + other - densities[b] > bars[move]:
+            densities[b] = other
+            densities[a] = density
             _combine(loadings, a, b, forward)
-            _combine(scores, a, b, backward)
+            _combine(root, a, b, backward)
         else:
             log_tau[a] = old_tau
 
@@ -85,10 +95,11 @@ def mix_factors(
     rng: np.random.Generator, loadings: Floats, scores: Floats, log_tau: Floats, prior: Shrinkage
 ) -> tuple[Floats, Floats]:
     """New loadings and scores with the same product. `log_tau` changes in place."""
-    count = 3 * len(log_tau) ** 2 * max(_ROUNDS // len(log_tau), 1)
-    loadings, scores = loadings.T.copy(), scores.T.copy()
-    _moves(loadings, scores, log_tau, prior, rng.standard_normal(count), -rng.standard_exponential(count))
-    return loadings.T, scores.T.copy()
+    rank = len(log_tau)
+    count = 3 * rank**2 * max(min(len(scores), _MOVES) // (3 * rank**2), 2)
+    loadings, root = loadings.T.copy(), np.hstack([np.linalg.cholesky(scores.T @ scores), np.eye(rank)])
+    _moves(loadings, (root, len(scores)), log_tau, prior, rng.standard_normal(count), -rng.standard_exponential(count))
+    return loadings.T, scores @ root[:, rank:].T
 
 
 def local_precisions(rng: np.random.Generator, loadings: Floats, log_tau: Floats, prior: Shrinkage) -> Floats:
