@@ -79,7 +79,7 @@ def time_samplers(name, case, peer):
         theirs = slow_ess(draws[..., :-2], draws[..., -2:]) / answer["seconds"]
     for priors in ("hmsc", "default"):
         model = case.model(f"latent(2, by={case.group})" if case.group else "latent(2)", priors=priors)
-        post, seconds = cpu_seconds(lambda model=model: model.sample(survey, chains=1, draws=8000, seed=1), 1)
+        post, seconds = cpu_seconds(lambda model=model: model.sample(survey, draws=5000, seed=1, jobs=1), 1)
         ours = slow_ess(*(post.draws.posterior[part].values for part in ("beta", "loadings"))) / seconds
         for kind, rate, their_rate in zip(("coefficients", "associations"), ours, theirs, strict=True):
             row = {"data": name, "priors": priors, "quantity": kind}

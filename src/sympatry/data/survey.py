@@ -39,9 +39,10 @@ class Survey:
         """Turn abundances into 1 where above zero and 0 elsewhere. Unobserved cells stay unobserved."""
         return replace(self, species=(self.species > 0).astype(float).where(self.species.notna()))
 
-    def take(self, rows: Ints | Mask | list[int]) -> "Survey":
+    def take(self, rows: Ints | Mask | list[int] | slice) -> "Survey":
         """The sites at these positions, with no message."""
-        return replace(self, species=self.species.iloc[rows], sites=self.sites.iloc[rows])
+        traits = None if self.traits is None else self.traits.copy(deep=False)
+        return replace(self, species=self.species.iloc[rows], sites=self.sites.iloc[rows], traits=traits)
 
     def subset(self, site_mask: Iterable[bool]) -> "Survey":
         """Keep the sites where the mask is true. A Series is matched by site id."""
@@ -193,7 +194,7 @@ def _read_species(source: TableSource, id: str | None, sites: pd.DataFrame | Non
     if np.isinf(values).any():
         row, position = np.argwhere(np.isinf(values))[0]
         raise SympatryError(f"Species {names[position]!r} is infinite at site {table.index[row]!r}. Correct that cell.")
-    return pd.DataFrame(values, index=table.index, columns=names, copy=False)
+    return pd.DataFrame(values, index=table.index, columns=names, copy=True)
 
 
 def _likely_id_headers(sites: pd.DataFrame) -> list[Hashable]:

@@ -25,7 +25,6 @@ class Family(ABC):
     """The valid responses, in words."""
     dispersion: ClassVar[str | None] = None
     """What users call exp(theta)."""
-    theta_range: ClassVar[tuple[float, float]] = (-14.0, 8.0)
     has_units: ClassVar[bool] = False
     """Whether eta and the dispersion are in the response's own units, and so follow a change of them."""
     has_trials: ClassVar[bool] = False
@@ -61,6 +60,10 @@ class Family(ABC):
     @abstractmethod
     def start(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
         """A rough, finite eta and theta for each species."""
+
+    def theta_range(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
+        """Limits for each species, beyond which the likelihood is flat or, at a perfect fit, infinite."""
+        return np.full(len(y), -np.inf), np.full(len(y), np.inf)
 
     def ends(self, y: Floats) -> tuple[Mask, Mask]:
         """The cells whose likelihood keeps rising as eta falls, and those where it does as eta rises."""

@@ -25,7 +25,6 @@ class Gaussian(Family):
     links = ("identity",)
     values = "a finite number"
     dispersion = "sigma"
-    theta_range = (-20.0, 30.0)
     has_units = True
 
     def valid(self, y: Floats) -> Mask:
@@ -52,11 +51,19 @@ class Gaussian(Family):
     def draw(self, rng: np.random.Generator, mean: Floats, theta: Floats, weight: Floats) -> Floats:
         return np.asarray(rng.normal(mean, np.exp(theta) / np.sqrt(np.where(weight > 0, weight, 1))))
 
-    def start(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
-        total = np.maximum(weight.sum(1), 1e-300)
-        mean = (y * weight).sum(1) / total
+    def _spread(self, y: Floats, weight: Floats) -> tuple[Floats, Floats, Mask]:
+        """Each species' mean and log sd, and whether it varies. One that does not borrows the least sd there is."""
+        mean = (y * weight).sum(1) / np.maximum(weight.sum(1), 1e-300)
         variance = ((y - mean[:, None]) ** 2 * weight).sum(1) / np.maximum((weight > 0).sum(1), 1)
-        return mean, np.log(np.where(variance > 0, variance, 1)) / 2
+        varies = variance > 1e-26 * mean**2
+        return mean, np.log(np.where(varies, variance, variance[varies].min() if varies.any() else 1)) / 2, varies
+
+    def start(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
+        return self._spread(y, weight)[:2]
+
+    def theta_range(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
+        _, theta, varies = self._spread(y, weight)
+        return theta - np.where(varies, 12, 4), theta + 12
 
     def exact_expectation(self, y: Floats, mean: Floats, variance: Floats, theta: Floats) -> list[Floats]:
         precision, error = np.exp(-2 * theta) * np.ones_like(y), y - mean

@@ -50,8 +50,7 @@ class Log(Link):
         return np.log(mean)
 
     def mean(self, eta: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.exp(eta)
+        return np.exp(np.minimum(eta, 300))  # finite even when squared
 
     def expected(self, eta: Floats, variance: Floats) -> Floats:
         return self.mean(eta + variance / 2)

@@ -19,6 +19,16 @@ def negative_binomial(y: float, eta: float, theta: float) -> tuple[float, float,
     return y * log_more + size * log_stop, y * stop - size * more, (y + size) * more * stop
 
 
+def _log_rising(size: Floats, count: Floats) -> Floats:
+    """log Gamma(size + count) / Gamma(size). Near the Poisson limit the two would cancel, so Stirling's series is used."""
+    both = size + count
+    exact = special.gammaln(both) - special.gammaln(size)
+    if size.max(initial=0) < 1e3:
+        return np.asarray(exact)
+    series = (size - 0.5) * np.log1p(count / size) + count * (np.log(both) - 1 - 1 / (12 * size * both))
+    return np.where(size < 1e3, exact, series)
+
+
 class NegativeBinomial(Counts):
     name = "negative_binomial"
     dispersion = "dispersion"
@@ -31,11 +41,14 @@ class NegativeBinomial(Counts):
         factorials = special.gammaln(count + 1)
 
         def total(theta: Floats) -> Floats:
-            size = np.exp(-theta)
-            ways = special.gammaln(count + size[species]) - special.gammaln(size)[species] - factorials
+            ways = _log_rising(np.exp(-theta)[species], count) - factorials
             return np.bincount(species, times * ways, len(y)).astype(float)
 
         return total
+
+    def theta_range(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
+        """At the lower limit, the variance at the species' mean is a ten-thousandth above Poisson's."""
+        return -9.2 - np.logaddexp(self.start(y, weight)[0], 0), np.full(len(y), 8.0)
 
     def variance(self, mean: Floats, theta: Floats) -> Floats:
         return np.asarray(mean + np.exp(theta) * mean**2)

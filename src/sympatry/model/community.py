@@ -44,7 +44,7 @@ class Level:
         """Sum the first axis from rows to units."""
         if self._row_of_unit is not None:
             return by_row.take(self._row_of_unit, axis=0)
-        return np.asarray(self._membership @ by_row.reshape(len(by_row), -1)).reshape(-1, *by_row.shape[1:])
+        return np.asarray(self._membership @ by_row.reshape(len(by_row), -1)).reshape(self.size, *by_row.shape[1:])
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class CommunityPrior:
     """The scale of a shared group effect's sd, of the loadings' mean, and of loadings that are not pooled."""
     theta_sd: float = 3.0
     """The community's mean log dispersion ~ normal(0, theta_sd), or each species' own without pooling."""
-    theta_spread: tuple[float, float] = (1.0, 0.25)
+    theta_spread: tuple[float, float] = (4.0, 3.0)
     """Shape and rate of the gamma prior on the precision of log dispersions among species."""
     residual_precision: tuple[float, float] | None = None
     """Shape and rate of a gamma prior on each Gaussian species' 1 / sigma**2, in place of pooling."""

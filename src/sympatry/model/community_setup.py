@@ -35,6 +35,8 @@ def _check_supported(model: Specification, survey: Survey) -> None:
         raise SympatryError("trials= is for one response. A binomial species table holds 0 and 1.")
     if not model.parsed.fixed:
         raise SympatryError("Each species needs an intercept or a covariate of its own. Remove the 0 or - 1.")
+    if model.traits is not None and not model.pooling and not model.parsed.fixed.terms:
+        raise SympatryError("Without pooling, traits explain only slopes, and the formula has none. Add a covariate.")
     if model.traits is not None and survey.traits is None:
         raise SympatryError("The model has traits=, but the survey has none. Give read_survey a table of traits.")
 
@@ -54,6 +56,7 @@ class CommunitySetup:
 
     def __init__(self, model: Specification, survey: Survey, like: "CommunitySetup | None" = None) -> None:
         _check_supported(model, survey)
+        survey = survey.take(slice(None))  # a view that later edits of the user's tables do not reach
         self.model, self.survey, formula = model, survey, model.parsed
         self.species: list[str] = survey.species.columns.tolist()
         self.y = survey.species.to_numpy(float)

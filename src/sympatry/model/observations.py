@@ -87,6 +87,10 @@ class Observations:
     def normaliser(self) -> Callable[[Floats], Floats]:
         return self.family.normaliser(self.y, self.cell_weights)
 
+    @cached_property
+    def theta_range(self) -> tuple[Floats, Floats]:
+        return self.family.theta_range(self.y, self.cell_weights)
+
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "normaliser"}
 

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats, Ints
+from sympatry.data.columns import holds_numbers
 from sympatry.data.survey import Survey
-from sympatry.data.tables import TableSource, read_table
+from sympatry.data.tables import TableSource, load_table
 from sympatry.errors import SympatryWarning
 from sympatry.families import Family
 from sympatry.results.storage import Stored, write
@@ -20,8 +21,12 @@ if TYPE_CHECKING:
     from sympatry.plots import Plots
 
 
-def rows_of(new: TableSource | Survey) -> pd.DataFrame:
-    return new.sites if isinstance(new, Survey) else read_table(new)
+def rows_of(new: TableSource | Survey, fitted: pd.DataFrame | None = None) -> pd.DataFrame:
+    """New rows to predict. Columns that were text in the `fitted` table stay text, so that 1.10 is not 1.1."""
+    if isinstance(new, Survey):
+        return new.sites
+    columns = () if fitted is None or isinstance(new, pd.DataFrame) else fitted.items()
+    return load_table(new, as_text=[str(name) for name, cells in columns if not holds_numbers(cells)])
 
 
 class Result(ABC):

@@ -89,7 +89,7 @@ class CommunityFit(CommunityResult, Estimated):
             species, scores = self.information.draw(NORMAL_DRAWS, np.random.default_rng(0))
         theta = state.theta + (species[..., -1] if community.dispersed else np.zeros(species.shape[:2]))
         draws: Draws = {"effects": state.effects + species[..., : community.width]}
-        draws["theta"] = np.clip(theta, *self.family.theta_range)
+        draws["theta"] = np.clip(theta, *community.observations.theta_range)
         draws["precision"] = self.information.population.among_pooled()
         draws |= {f"scores_{position}": state.scores[position] + error for position, error in enumerate(scores)}
         return on_users_scale(self.setup, draws)

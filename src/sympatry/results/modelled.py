@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ["estimate", "se", "lower", "upper", "ess", "rhat"]
 PREDICTIONS = ("expected", "link", "observation")
+_NEW_EXCESS, _KNOWN_EXCESS = 0.5, 2.0  # how far the log of a mean over draws may exceed their mean log
 _CACHED_CELLS, _HELD_CELLS = 2**16, 2**24
 
 
@@ -82,16 +83,16 @@ class Modelled(Result):
     def _mean(self, rows: Rows, on_link: bool) -> Floats:
         link, count = self.family.link, 0
         total, logs = np.zeros((2, len(self.labels["response"]), len(rows.offset)))
-        new = np.any([units < 0 for units in rows.units], axis=0)
-        # A log link turns the posterior's tail of a variance into an infinite mean for a new unit.
-        capped = link.name == "log" and not on_link and new.any()
+        capped = link.name == "log" and not on_link
         for eta, variance in self.central_predictors(rows):
             total += (eta if on_link else link.expected(eta, variance)).sum(0)
             logs += (eta + variance / 2).sum(0) if capped else 0
             count += len(eta)
-        return (
-            np.minimum(total / count, np.where(new, link.mean(logs / count + 0.5), np.inf)) if capped else total / count
-        )
+        if not capped:
+            return total / count
+        # Under a log link a posterior mean can rest on a few wild draws, and for a new unit it is often infinite.
+        excess = np.where(np.any([units < 0 for units in rows.units], axis=0), _NEW_EXCESS, _KNOWN_EXCESS)
+        return np.minimum(total / count, link.mean(logs / count + excess))
 
     def predicted_draws(self, rows: Rows, type: str, rng: np.random.Generator) -> Floats:
         """(draws, responses, rows). Only an observation draws its new units; otherwise they are integrated over."""
@@ -108,7 +109,7 @@ class Modelled(Result):
     def rows_for(self, new: TableSource | Survey | None, type: str) -> tuple[pd.DataFrame, Rows]:
         if type not in PREDICTIONS:
             raise SympatryError(f"There is no prediction of type {type!r}. {suggestion(str(type), PREDICTIONS)}")
-        table = self.table if new is None else rows_of(new)
+        table = self.table if new is None else rows_of(new, self.table)
         return table, self.setup.training if new is None else self.setup.rows(table, type == "observation")
 
     def predict(

@@ -31,7 +31,7 @@ class Dispersion:
             prior = -2 * self.gamma_prior[0] * theta - self.gamma_prior[1] * np.exp(-2 * theta)
         else:
             prior = -self.precision * (theta - self.mean) ** 2 / 2
-        low, high = observations.family.theta_range
+        low, high = observations.theta_range
         return np.where((low <= theta) & (theta <= high), prior + observations.normaliser(theta), -np.inf)
 
     def move(

@@ -1,6 +1,7 @@
 """Maximises the bound: sweeps of block steps, extrapolated by Anderson's method whenever that does better."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class _Climb:
         self.integrator = Integrator(community, classic, np.full(community.species, 3))
         self.anderson = _Anderson()
         self.sweeps, self.gains = 0, [np.inf, np.inf]
+        self.trusted = False
+        """Whether the last guarded sweep needed no guard, so that only the end of the next need be checked."""
         self._move_to(start)
 
     def _terms(self, at: Expectation, population: Population) -> tuple[float, float]:
@@ -70,31 +73,59 @@ class _Climb:
         self.population = Population(self.community, state)
         self.objective, self.bound = self._terms(self.now, self.population)
 
-    def _sweep(self) -> None:
-        community, integrator, population = self.community, self.integrator, self.population
-        start, before = self.now.state, self.objective
-        at = steps.step_species(integrator, self.now, population)
-        if not community.own.all():
-            at = steps.step_tied(integrator, at, population)
-        for position, shift in enumerate(self.shifts):
-            at = steps.step_level(integrator, at, position, shift)
-        if community.dispersed:
-            at = steps.step_theta(integrator, at, population)
-        population = Population(community, at.state)
-        reached = self._terms(at, population)[0]
-        settled = steps.settle(community, at.state, population, self.shifts)
+    def _guarded_sweep(self) -> State:
+        """Cannot lower the objective, but takes a pass over the table to check each step."""
+        community, population, at, whole = self.community, self.population, self.now, []
 
-        leap = self.anderson.extrapolate(start, settled)
-        if leap is not None:
-            np.clip(leap.theta, *community.observations.family.theta_range, out=leap.theta)
-            self._move_to(leap)
-        if leap is None or not self.objective >= reached:
-            if leap is not None:
-                self.anderson.forget()
-            self._move_to(settled)
+        def take(step: steps.Step, **wanted: bool) -> Expectation:
+            trial, good = step.guarded(at, partial(Expectation, self.integrator, **wanted))
+            whole.append(good)
+            return trial
+
+        tied = not community.own.all()
+        at = take(steps.for_species(community, at, population), species=tied, rows=not tied)
+        if tied:
+            at = take(steps.for_tied(community, at, population), rows=True)
+        for position, shift in enumerate(self.shifts):
+            at = take(steps.for_level(community, at, position, shift), rows=position + 1 < len(self.shifts))
+        if community.dispersed:
+            at = take(steps.for_theta(self.integrator, at.state, population))
+        self.trusted = all(whole) and self.sweeps > 0
+        return at.state
+
+    def _trusting_sweep(self) -> State:
+        community, population = self.community, self.population
+        state = steps.for_species(community, self.now, population).whole()
+        if not community.own.all():
+            state = steps.for_tied(community, self.now, population, state).whole()
+        for position, shift in enumerate(self.shifts):
+            state = steps.for_level(community, Expectation(self.integrator, state, rows=True), position, shift).whole()
+        return steps.for_theta(self.integrator, state, population).whole() if community.dispersed else state
+
+    def _sweep(self) -> None:
+        start, before, trusted = (self.now, self.population, self.objective, self.bound), self.objective, self.trusted
+        swept = self._trusting_sweep() if trusted else self._guarded_sweep()
         self.sweeps += 1
-        self.gains.append(abs(self.objective - before))
-        self._choose_nodes()
+        if np.isfinite(swept.flat()).all():
+            population = Population(self.community, swept)
+            # Refreshing theta's information moves the objective, which is neither a gain nor a failure.
+            refreshed = (swept.theta_information - start[0].state.theta_information) @ swept.theta_variance
+            floor = before - refreshed / 2 - 1e-10 * abs(before)
+            settled = steps.settle(self.community, swept, population, self.shifts)
+            leap = self.anderson.extrapolate(start[0].state, settled)
+            if leap is not None:
+                np.clip(leap.theta, *self.community.observations.theta_range, out=leap.theta)
+                self._move_to(leap)
+                if not self.objective >= floor:
+                    self.anderson.forget()
+                    leap = None
+            if leap is None:
+                self._move_to(settled)
+            if self.objective >= floor or not trusted:
+                self.gains.append(abs(self.objective - before))
+                self._choose_nodes()
+                return
+        (self.now, self.population, self.objective, self.bound), self.trusted = start, False
 
     def _choose_nodes(self) -> None:
         nodes, needed = self.integrator.nodes, self.now.nodes_needed

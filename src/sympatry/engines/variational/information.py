@@ -20,8 +20,9 @@ from sympatry.engines.variational.state import State
 from sympatry.engines.variational.steps import THETA_STEP
 from sympatry.numerics.batched import inverse_roots, log_determinants
 
-EXACT_WORK = {True: 3e8, False: 3e10}
-"""Up to this many multiplications (pooled, unpooled), or with few species, nothing is dropped."""
+EFFORT = {"pooled": (3e8, 1), "classic": (1e9, 3), "unpooled": (3e10, 3)}
+"""The multiplications up to which nothing is dropped, and the Krylov steps that find the directions beyond that.
+The less loadings are shrunk, the more strongly species are coupled."""
 _FEW_SPECIES = 40
 COLLAPSED = 1e-4
 """A latent variance this small is a loading of zero, with no direction."""
@@ -29,6 +30,12 @@ COLLAPSED = 1e-4
 
 def _stacked(blocks: Floats) -> Floats:
     return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
+
+
+def _orthonormal(vectors: Floats) -> Floats:
+    values, axes = np.linalg.eigh(vectors.T @ vectors)
+    kept = values > 1e-11 * values[-1]
+    return np.asarray(vectors @ (axes[:, kept] / np.sqrt(values[kept])))
 
 
 class Information:
@@ -53,7 +60,9 @@ class Information:
         count = units.of_rows.shape[1]
         among = np.zeros((species, width, width)), np.zeros((self.community.rows, count, count))
         work = species * width * units.size * min(species * width, units.size)
-        exact = work <= EXACT_WORK[self.community.pooled] or species <= _FEW_SPECIES
+        kind = "pooled" if self.community.pooled else "classic" if derivatives.integrator.classic else "unpooled"
+        exact_work, krylov_steps = EFFORT[kind]
+        exact = work <= exact_work or species <= _FEW_SPECIES
         if exact:
             across = np.concatenate([block for _, block in derivatives.across(among)], axis=1)
         else:
@@ -70,15 +79,17 @@ class Information:
                 gram = coupling @ coupling.T
                 coupling = np.linalg.cholesky(gram + np.diag(gram.diagonal() * 1e-11 + 1e-100))
             return blocks, coupling.reshape(species, width, coupling.shape[1]), left_out
-        reach = self.units.whiten(reach)
-        values, vectors = np.linalg.eigh(reach.T @ reach)
-        kept = values > 1e-11 * values[-1]
-        basis = reach @ (vectors[:, kept] / np.sqrt(values[kept]))
-        coupling = np.empty((species, width, basis.shape[1]))
-        for tile, block in derivatives.across():
-            block = self.units.whiten(block)
-            coupling[tile] = (block.reshape(units.size, -1).T @ basis).reshape(*block.shape[1:], basis.shape[1])
-            left_out[tile] = block.transpose(1, 2, 0) @ block.swapaxes(0, 1)
+        reach, basis = self.units.whiten(reach), np.empty((units.size, 0))
+        inverse = Elimination(self.community, blocks + np.eye(width), self.population).within
+        for _ in range(krylov_steps):
+            basis = np.hstack([basis, _orthonormal(reach - basis @ (basis.T @ reach))])
+            coupling, latest = np.empty((species, width, basis.shape[1])), slice(-reach.shape[1], None)
+            reach = np.zeros_like(basis[:, latest])
+            for tile, block in derivatives.across():
+                flat = self.units.whiten(block).reshape(units.size, -1)
+                coupling[tile] = (flat.T @ basis).reshape(*block.shape[1:], basis.shape[1])
+                left_out[tile] = block.transpose(1, 2, 0) @ block.swapaxes(0, 1)
+                reach += flat @ _stacked(inverse[tile] @ coupling[tile, :, latest])
         return blocks, coupling, left_out - coupling @ coupling.swapaxes(1, 2)
 
     def _loading_patterns(self) -> Floats | None:
@@ -116,7 +127,8 @@ class Information:
                 stiffness = self._stiffness(a, b)
                 self.rotation_volume += np.log((turn @ turn + stiffness + 1 / np.pi) / (stiffness + 1 / np.pi)) / 2
 
-        lower = np.linalg.cholesky(np.block([[system.schur, mixed.T], [mixed, common]]))
+        schur = np.block([[system.schur, mixed.T], [mixed, common]])
+        lower = np.linalg.cholesky(schur + (0 if derivatives.observed else 1e-9 * np.diag(schur.diagonal() + 1)))
         self.root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False).T
         """Common parameters are this times standard normals."""
         response = np.concatenate([system.response, follows], axis=2)

@@ -60,7 +60,7 @@ class Population:
             self.penalty += shape * np.log(self.theta_precision) - rate * self.theta_precision
 
     def among_pooled(self) -> Floats:
-        return self.precision[np.ix_(self.community.pooled_columns, self.community.pooled_columns)]
+        return self.precision[self.community.pooled_columns][:, self.community.pooled_columns]
 
     def deviations(self, state: State) -> Floats:
         return state.effects - self.community.traits @ state.gamma

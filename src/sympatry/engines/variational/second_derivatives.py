@@ -120,6 +120,9 @@ class SecondDerivatives:
             below, above = (integrator.cells(mean, variance, theta + step, tile) for step in (-THETA_STEP, THETA_STEP))
             cells[5] = (below.score - above.score) / (2 * THETA_STEP)
             cells[6] = (above.damping - below.damping) / (4 * THETA_STEP)
+            cells[5:] *= (theta > integrator.community.observations.theta_range[0] + 1e-6)[
+                tile, None
+            ]  # else it is fixed
         return cells
 
     def across(self, among: tuple[Floats, Floats] | None = None) -> Iterator[tuple[slice, Floats]]:

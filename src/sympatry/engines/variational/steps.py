@@ -1,7 +1,7 @@
-"""The steps of a sweep. Each is a Newton step for many blocks at once, halved where it would lower the objective."""
+"""The steps of a sweep. Each is a Newton step for many independent blocks at once."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,63 +25,73 @@ def _limit(community: Community, step: Floats) -> Floats:
     return np.asarray(_LONGEST_STEP / np.abs(step).max(1, initial=_LONGEST_STEP))
 
 
-def _ascend(
-    start: Expectation, attempt: Callable[[Floats], Expectation], value: Callable[[Expectation], Floats], share: Floats
-) -> Expectation:
-    before = value(start)
-    floor = before - 1e-7 - 1e-11 * np.abs(before)
-    for halvings in range(12):
-        trial = attempt(share)
-        failed = ~(value(trial) >= floor)
-        if not failed.any():
-            return trial
-        share = np.where(failed, share / 2 ** (1 + halvings) if halvings < 6 else 0, share)
-    return trial
+@dataclass(frozen=True)
+class Step:
+    """A step for each of some independent blocks."""
+
+    moved: Callable[[Floats], State]
+    """The state after each block has taken its share of its step."""
+    value: Callable[[Expectation], Floats]
+    """Each block's part of the objective."""
+    share: Floats
+
+    def whole(self) -> State:
+        return self.moved(self.share)
+
+    def guarded(self, start: Expectation, expect: Callable[[State], Expectation]) -> tuple[Expectation, bool]:
+        """Shorten the step of each block that it would harm. Also says whether the whole step was good."""
+        before, share = self.value(start), self.share
+        floor = before - 1e-7 - 1e-11 * np.abs(before)
+        for halvings in range(9):
+            trial = expect(self.moved(share))
+            failed = ~(self.value(trial) >= floor)
+            if not failed.any():
+                break
+            share = np.where(failed, share / 2 ** (1 + halvings) if halvings < 6 else 0, share)
+        return trial, halvings == 0
 
 
 def _between(share: Floats, old: Floats, new: Floats) -> Floats:
     return old + share[:, None, None] * (new - old)
 
 
-def step_species(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
-    community, state, slopes = integrator.community, now.state, now.for_species()
+def for_species(community: Community, now: Expectation, population: Population) -> Step:
+    state, slopes = now.state, now.for_species()
     inverse = own_inverse(slopes.curvature + population.precision, community.own)
     step = apply(inverse, slopes.gradient - population.deviations(state) @ population.precision)
     covariance = state.covariance
     if community.pooled:
-        classic = integrator.classic
-        covariance = own_inverse(slopes.damping + population.precision, community.own) if classic else inverse
-    step, covariance = np.nan_to_num(step), np.where(np.isnan(covariance), state.covariance, covariance)
-    tied = not community.own.all()
+        covariance = own_inverse(slopes.damping + population.precision, community.own) if now.classic else inverse
 
-    def attempt(share: Floats) -> Expectation:
+    def moved(share: Floats) -> State:
         effects = state.effects + share[:, None] * step
-        moved = replace(state, effects=effects, covariance=_between(share, state.covariance, covariance))
-        return Expectation(integrator, moved, species=tied, rows=not tied)
+        return replace(state, effects=effects, covariance=_between(share, state.covariance, covariance))
 
-    return _ascend(now, attempt, lambda at: at.by_species + population.species_terms(at.state), _limit(community, step))
+    return Step(moved, lambda at: at.by_species + population.species_terms(at.state), _limit(community, step))
 
 
-def step_tied(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
-    """Step gamma, with every species' deviations adjusting, for the columns that only gamma can move."""
-    community, state, slopes = integrator.community, now.state, now.for_species()
+def for_tied(community: Community, now: Expectation, population: Population, base: State | None = None) -> Step:
+    """Step gamma, with every species' deviations adjusting, for the columns that only gamma can move.
+
+    Taken from a `base` that has the species' own step, it completes the joint Newton step.
+    """
+    state, slopes = now.state, now.for_species()
     system = Elimination(community, slopes.curvature, population)
     pull = population.deviations(state) @ population.precision
     gradient = community.traits.T @ pull - state.gamma * population.gamma_precision
     gradient = gradient[community.free] + np.einsum("jc,jcf->f", slopes.gradient - pull, system.response)
     gamma_step = np.zeros_like(state.gamma)
     gamma_step[community.free] = np.linalg.solve(system.schur, gradient)
-    step = system.response @ gamma_step[community.free]
+    step, start = system.response @ gamma_step[community.free], base or state
 
-    def attempt(share: Floats) -> Expectation:
-        moved = replace(state, effects=state.effects + share * step, gamma=state.gamma + share * gamma_step)
-        return Expectation(integrator, moved, rows=True)
+    def moved(share: Floats) -> State:
+        return replace(start, effects=start.effects + share * step, gamma=start.gamma + share * gamma_step)
 
     def value(at: Expectation) -> Floats:
         total = (at.by_species + population.species_terms(at.state)).sum(keepdims=True)
         return np.asarray(total + population.gamma_term(at.state.gamma))
 
-    return _ascend(now, attempt, value, _limit(community, gamma_step.reshape(1, -1)))
+    return Step(moved, value, _limit(community, gamma_step.reshape(1, -1)))
 
 
 def _holding_force(covariates: Floats, inverse: Floats, free_scores: Floats) -> Floats:
@@ -93,49 +103,47 @@ def _holding_force(covariates: Floats, inverse: Floats, free_scores: Floats) -> 
     return np.asarray(covariates @ multipliers.reshape(count, rank))
 
 
-def step_level(integrator: Integrator, now: Expectation, position: int, shift: Shift) -> Expectation:
+def for_level(community: Community, now: Expectation, position: int, shift: Shift) -> Step:
     """Scores stay orthogonal to the covariates, as they are at any unpooled optimum.
 
     Pooling would otherwise pay them to drift along the covariates until coefficients and loadings are uncorrelated.
     New sites have no such drift, so their predictions would be biased.
     """
-    community, state, slopes = integrator.community, now.state, now.for_rows()
+    state, slopes = now.state, now.for_rows()
     level, scores, covariance = community.levels[position], state.scores[position], state.score_covariance[position]
     own = slice(level.columns.start - len(community.covariates), level.columns.stop - len(community.covariates))
     inverse = inverses(level.total(slopes.curvature[:, own, own]) + np.eye(level.rank))
     step = apply(inverse, level.total(slopes.gradient[:, own]) - scores)
     force = _holding_force(shift.unit_covariates, inverse, scores + step)
     step -= apply(inverse, force)
-    if integrator.classic:
+    if now.classic:
         inverse = inverses(level.total(slopes.damping[:, own, own]) + np.eye(level.rank))
 
-    def attempt(share: Floats) -> Expectation:
-        moved = state.with_level(position, scores + share[:, None] * step, _between(share, covariance, inverse))
-        return Expectation(integrator, moved, rows=position + 1 < len(community.levels))
+    def moved(share: Floats) -> State:
+        return state.with_level(position, scores + share[:, None] * step, _between(share, covariance, inverse))
 
     def value(at: Expectation) -> Floats:
-        moved, spread = at.state.scores[position], at.state.score_covariance[position]
-        return np.asarray(level.total(at.by_row) + score_terms(moved, spread) - np.einsum("gh,gh->g", force, moved))
+        means, spread = at.state.scores[position], at.state.score_covariance[position]
+        return np.asarray(level.total(at.by_row) + score_terms(means, spread) - np.einsum("gh,gh->g", force, means))
 
-    return _ascend(now, attempt, value, _limit(community, step))
+    return Step(moved, value, _limit(community, step))
 
 
-def step_theta(integrator: Integrator, now: Expectation, population: Population) -> Expectation:
-    state = now.state
-    below, above = integrator.by_species(state, [state.theta - THETA_STEP, state.theta + THETA_STEP])
+def for_theta(integrator: Integrator, state: State, population: Population) -> Step:
+    below, here, above = integrator.by_species(state, [state.theta + step for step in (-THETA_STEP, 0, THETA_STEP)])
     gradient = (above - below) / (2 * THETA_STEP) - population.theta_precision * (state.theta - population.theta_mean)
-    information = np.maximum((2 * now.by_species - above - below) / THETA_STEP**2, 0)
+    information = np.maximum((2 * here - above - below) / THETA_STEP**2, 0)
     # The floor limits the step to one, which is what a dispersion that heads for zero takes anyway.
     step = gradient / np.maximum(information + population.theta_precision, np.abs(gradient) + 1e-12)
-    step = np.clip(state.theta + step, *integrator.community.observations.family.theta_range) - state.theta
+    step = np.clip(state.theta + step, *integrator.community.observations.theta_range) - state.theta
     if population.pools_theta:
         variance = 1 / (information + population.theta_precision)
         state = replace(state, theta_information=information, theta_variance=variance)
-
-    def attempt(share: Floats) -> Expectation:
-        return Expectation(integrator, replace(state, theta=state.theta + share * step))
-
-    return _ascend(now, attempt, lambda at: at.by_species + population.theta_terms(at.state.theta), np.ones(len(step)))
+    return Step(
+        lambda share: replace(state, theta=state.theta + share * step),
+        lambda at: at.by_species + population.theta_terms(at.state.theta),
+        np.ones(len(step)),
+    )
 
 
 def transformed(community: Community, state: State, position: int, matrix: Floats) -> State:
