@@ -11,17 +11,21 @@ if TYPE_CHECKING:
     from sympatry.data.survey import read_survey as read_survey
     from sympatry.evaluation import compare as compare
     from sympatry.evaluation import cross_validate as cross_validate
+    from sympatry.evaluation.ranking import rank_equations as rank_equations
     from sympatry.loading import load as load
+    from sympatry.sur.model import SUR as SUR
 
 __version__ = "0.1.0"
 
 # Loaded on first use, because pandas and Numba take most of a second to import.
 _HOMES = {
     "Model": "api",
+    "SUR": "sur.model",
     "Survey": "data.survey",
     "compare": "evaluation",
     "cross_validate": "evaluation",
     "load": "loading",
+    "rank_equations": "evaluation.ranking",
     "read_survey": "data.survey",
 }
 

@@ -1,6 +1,7 @@
 """The errors and warnings that users see, and the phrases they are built from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,17 @@ class SympatryError(ValueError):
 
 class SympatryWarning(UserWarning):
     """A result was produced, but something about it needs the user's attention."""
+
+
+@contextmanager
+def within(noun: str, name: str) -> Iterator[None]:
+    """Say in which equation, block or model an error arose. One with no name is the only one."""
+    try:
+        yield
+    except SympatryError as error:
+        if not name:
+            raise
+        raise SympatryError(f"In the {noun} {name!r}: {error}") from error
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

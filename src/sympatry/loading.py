@@ -12,6 +12,7 @@ from sympatry.results.base import Result
 from sympatry.results.community_fit import CommunityFit
 from sympatry.results.community_posterior import CommunityPosterior
 from sympatry.results.storage import Stored, read
+from sympatry.sur.model import restore as restore_sur
 
 
 def _community(stored: Stored) -> tuple[Model, CommunitySetup, Stored]:
@@ -20,6 +21,7 @@ def _community(stored: Stored) -> tuple[Model, CommunitySetup, Stored]:
 
 
 _RESTORERS: dict[str, Callable[[Stored], Result]] = {
+    "SUR fit": restore_sur,
     "community fit": lambda stored: CommunityFit.restore(*_community(stored)),
     "community posterior": lambda stored: CommunityPosterior.restore(*_community(stored)),
 }

@@ -10,6 +10,7 @@ from sympatry import __version__
 from sympatry.cli.demo import demo
 from sympatry.cli.fit import fit
 from sympatry.cli.predict import predict
+from sympatry.cli.run import run
 from sympatry.cli.terminal import print_any_name
 from sympatry.errors import SympatryError
 
@@ -20,7 +21,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-for command in (demo, fit, predict):
+for command in (demo, fit, predict, run):
     app.command(command)
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from sympatry.cli.outputs import check_outputs
 from sympatry.cli.terminal import cautions_once
+from sympatry.errors import SympatryError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +35,7 @@ def predict(fit: Path, new: Path, /, *, out: Path | None = None, force: bool = F
     fit
         A saved fit, such as fit.nc.
     new
-        A CSV file with the columns that the formula uses.
+        A CSV file with the columns that the formula uses. For a SUR, also a GeoTIFF with bands of those names.
     out
         The file to write. Unless given, the table is printed.
     force
@@ -42,14 +43,21 @@ def predict(fit: Path, new: Path, /, *, out: Path | None = None, force: bool = F
     """
     import pandas as pd
 
+    from sympatry.data.rasters import is_raster
     from sympatry.data.tables import read_table
     from sympatry.loading import load
     from sympatry.report.spreadsheet import csv_text, write_csv
+    from sympatry.sur.result import SURResult
 
     if out is not None:
         check_outputs([out.expanduser()], force)
     with cautions_once():
         result = load(fit)
+        if is_raster(new):
+            if out is None or not isinstance(result, SURResult):
+                raise SympatryError("A raster is predicted by a SUR, into a GeoTIFF: add --out map.tif.")
+            print(f"Wrote {result.predict_raster(new, out)}.")
+            return
         table = pd.concat([_ids(new, read_table(new), result.table), result.predict(new)], axis=1)
         if out is None:
             sys.stdout.write(csv_text(table))

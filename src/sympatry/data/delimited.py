@@ -31,13 +31,13 @@ _CHARACTERS_SEARCHED = 100_000
 def read_delimited(path: Path, as_text: Collection[str]) -> pd.DataFrame:
     """Read a file, keeping the named columns exactly as they are spelt."""
     try:
-        text = _read_text(path)
+        text = read_text(path)
         return _parse(text, find_layout(text), as_text)
     except SympatryError as error:
         raise SympatryError(f"Cannot read {str(path)!r}: {error}") from error
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     from bs4.dammit import UnicodeDammit
 
     try:

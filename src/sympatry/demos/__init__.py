@@ -10,7 +10,7 @@ from sympatry.errors import SympatryError, suggestion
 from sympatry.evaluation import Evaluation
 from sympatry.results.base import Result
 
-DEMOS = ("peatland",)
+DEMOS = ("peatland", "forest")
 """Each is a module here that defines `DEMO`."""
 
 

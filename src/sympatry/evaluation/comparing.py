@@ -11,10 +11,12 @@ from sympatry.arrays import Ints
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.errors import SympatryError, SympatryWarning, listing
-from sympatry.evaluation.folds import FoldChoice, make_folds
+from sympatry.evaluation.folds import FoldChoice, Folds, make_folds
 from sympatry.evaluation.outcome import Entry, Evaluation
 from sympatry.evaluation.refitting import refit_folds
+from sympatry.evaluation.systems import SystemEvaluation, beside_ols, blocks_of
 from sympatry.results.base import Result
+from sympatry.sur.result import SURResult
 
 
 @runtime_checkable
@@ -58,12 +60,14 @@ def cross_validate(subject: Result | Fittable, /, *arguments: Any, **options: An
     """Explanatory and predictive power of a result, or of a model and the data to fit it to.
 
     The options are those of `compare`: folds=5, by=None, seed=0 and jobs=None.
+    A SUR is compared with the same equations fitted one by one.
     """
     if isinstance(subject, Fittable):
         if not arguments and "data" not in options:
             raise SympatryError("A model needs data: cross_validate(model, data). Or pass the result of its fit.")
         subject, arguments = subject.fit(arguments[0] if arguments else options.pop("data")), arguments[1:]
-    return _evaluate({"model": subject}, *arguments, **options)
+    results = beside_ols(subject) if isinstance(subject, SURResult) else {"model": subject}
+    return _evaluate(results, *arguments, **options)
 
 
 def _evaluate(
@@ -80,23 +84,36 @@ def _evaluate(
     # A loaded fit has only the columns that its own formula reads.
     column = folds if isinstance(folds, str) else by
     owner = next((name for name in results if isinstance(column, str) and column in results[name].table), first)
-    split = make_folds(results[owner].table.iloc[places[owner]], folds, by, seed)
+    blocks = next((b.iloc[places[name]] for name in results if (b := blocks_of(results[name])) is not None), None)
+    strata = None if blocks is None else blocks.cat.codes.to_numpy()
+    split = make_folds(results[owner].table.iloc[places[owner]], folds, by, seed, strata)
 
-    entries = {}
-    for name, result in results.items():
-        fitted = result.predict().iloc[places[name]][observed.columns]
-        if split is None:
-            entries[name] = Entry(result, {"explanatory": fitted}, [])
-            continue
-        own = split.index[np.argsort(places[name])]
-        refits = refit_folds(result, name, {fold: own == i for i, fold in enumerate(split.names)}, jobs)
-        stacked = pd.concat([refit.predicted for refit in refits])
-        held_out = stacked.iloc[np.argsort(np.argsort(own, kind="stable"))[places[name]]][observed.columns]
-        entries[name] = Entry(result, {"explanatory": fitted, "predictive": held_out.set_axis(observed.index)}, refits)
-    evaluation = Evaluation(entries, split)
+    entries = {name: _entry(name, result, observed, places[name], split, jobs) for name, result in results.items()}
+    systems = all(isinstance(result, SURResult) for result in results.values())
+    evaluation = SystemEvaluation(entries, split, blocks) if systems else Evaluation(entries, split)
     for caution in evaluation.cautions():
         warnings.warn(caution, SympatryWarning, stacklevel=3)
     return evaluation
+
+
+def _entry(
+    name: str, result: Result, observed: pd.DataFrame, places: Ints, split: Folds | None, jobs: int | None
+) -> Entry:
+    def aligned(table: pd.DataFrame, rows: Ints = places) -> pd.DataFrame:
+        return table.iloc[rows][observed.columns].set_axis(observed.index)
+
+    predicted, transformed, refits = {"explanatory": aligned(result.predict())}, {}, []
+    if isinstance(result, SURResult):
+        transformed["observed"] = aligned(result.observed(transformed=True))
+        transformed["explanatory"] = aligned(result.predict(type="link"))
+    if split is not None:
+        own = split.index[np.argsort(places)]
+        refits = refit_folds(result, name, {fold: own == i for i, fold in enumerate(split.names)}, jobs)
+        unstacked = np.argsort(np.argsort(own, kind="stable"))[places]
+        predicted["predictive"] = aligned(pd.concat([refit.predicted for refit in refits]), unstacked)
+        if transformed:
+            transformed["predictive"] = aligned(pd.concat([refit.transformed for refit in refits]), unstacked)
+    return Entry(result, predicted, refits, transformed)
 
 
 def _places(first: str, reference: Result, name: str, result: Result) -> Ints:

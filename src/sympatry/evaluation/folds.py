@@ -23,17 +23,20 @@ class Folds:
     description: str
 
 
-def make_folds(table: pd.DataFrame, folds: FoldChoice, by: str | None = None, seed: int = 0) -> Folds | None:
+def make_folds(
+    table: pd.DataFrame, folds: FoldChoice, by: str | None = None, seed: int = 0, blocks: Ints | None = None
+) -> Folds | None:
+    """Rows of the same `blocks` are spread evenly over random folds."""
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise SympatryError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     if isinstance(folds, int | np.integer):
-        return _dealt(table, int(folds), by, seed)
+        return _dealt(table, int(folds), by, seed, blocks)
     if by is not None:
         raise SympatryError(f"by={by!r} deals groups into a number of folds. Give folds a number, or leave by out.")
     return None if folds is None else _given(table, folds)
 
 
-def _dealt(table: pd.DataFrame, count: int, by: str | None, seed: int) -> Folds:
+def _dealt(table: pd.DataFrame, count: int, by: str | None, seed: int, blocks: Ints | None) -> Folds:
     units: Ints
     # Units are numbered in the order of their labels, so the order of the rows changes nothing.
     if by is None:
@@ -46,7 +49,12 @@ def _dealt(table: pd.DataFrame, count: int, by: str | None, seed: int) -> Folds:
     size = int(units.max()) + 1
     if not 2 <= count <= size:
         raise SympatryError(f"There are {size} {noun}, so folds must be from 2 to {size}, not {count}.")
-    dealt = np.random.default_rng(seed).permutation(size) % count
+    turn = np.random.default_rng(seed).permutation(size)
+    if blocks is not None:
+        block = np.zeros(size, int)
+        np.maximum.at(block, units, blocks)
+        turn = np.argsort(np.lexsort((turn, block)))
+    dealt = turn % count
     return Folds(dealt[units], [str(fold + 1) for fold in range(count)], f"{count} folds of {noun}, seed {seed}")
 
 

@@ -1,6 +1,6 @@
 """The tables that a comparison or a cross-validation gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -29,11 +29,18 @@ class Entry:
     predicted: dict[str, pd.DataFrame]
     """By power, laid out as the first result's observations."""
     refits: list[Refit]
+    transformed: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """For SUR, the "observed" values and each power's predictions on the scale of the equations."""
 
 
 def sign_of(table: pd.DataFrame) -> "pd.Series[str]":
     """Which of SIGNS each row's interval has. One that could not be computed is not evidence of a sign."""
     return pd.Series(np.array(SIGNS)[1 + (table["lower"] > 0).to_numpy(int) - (table["upper"] < 0)], table.index)
+
+
+def with_blocks_in_terms(table: pd.DataFrame) -> pd.DataFrame:
+    """Coefficients that response and term tell apart, even if each block has its own."""
+    return table.assign(term=table["block"] + ": " + table["term"]) if "block" in table else table
 
 
 class Evaluation:
@@ -139,7 +146,7 @@ class Evaluation:
     @cached_property
     def _coefficients(self) -> pd.DataFrame:
         columns = ["response", "term", "estimate", "se", "lower", "upper"]
-        tables = {name: result.coefficients()[columns] for name, result in self.results.items()}
+        tables = {name: with_blocks_in_terms(result.coefficients())[columns] for name, result in self.results.items()}
         table = pd.concat(tables, names=["model"]).reset_index("model").reset_index(drop=True)
         return table.assign(sign=sign_of(table))
 
@@ -188,10 +195,17 @@ class Evaluation:
             if folds
         ]
 
-    def summary(self) -> str:
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that a study writes, by the names of their files."""
+        return {"scores": self.scores(), "by_response": self.by_species()}
+
+    def summary_tables(self) -> dict[str, pd.DataFrame]:
         title = f"Mean over {len(self._y)} responses" if len(self._y) > 1 else "Scores"
+        return {title: self.scores(), "Fits": self.fits()}
+
+    def summary(self) -> str:
         parts = ["\n".join(self.description()), *(f"Caution: {caution}" for caution in self.cautions())]
-        for heading, table in {title: self.scores(), "Fits": self.fits()}.items():
+        for heading, table in self.summary_tables().items():
             shown = table if len(self.results) > 1 else table.drop(columns="model")
             parts.append(f"{heading}\n{shown.to_string(index=False, float_format='{:.4g}'.format)}")
         return "\n\n".join(parts)

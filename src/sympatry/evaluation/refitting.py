@@ -12,6 +12,7 @@ from sympatry.errors import SympatryError
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.base import Result
 from sympatry.results.sampled import Sampled
+from sympatry.sur.result import SURResult
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Refit:
     predicted: pd.DataFrame
     converged: bool
     seconds: float
+    transformed: pd.DataFrame | None
+    """For SUR, the predictions on the scale on which the equations are fitted."""
 
 
 def _without(result: Result, name: str, fold: str, held_out: Mask) -> Refit:
@@ -27,7 +30,9 @@ def _without(result: Result, name: str, fold: str, held_out: Mask) -> Refit:
         started = time.perf_counter()
         trained = result.refit(np.flatnonzero(~held_out))
         seconds = time.perf_counter() - started
-        return Refit(fold, trained.predict(result.table.iloc[held_out]), trained.converged, seconds)
+        rows = result.table.iloc[held_out]
+        transformed = trained.predict(rows, "link") if isinstance(trained, SURResult) else None
+        return Refit(fold, trained.predict(rows), trained.converged, seconds, transformed)
     except SympatryError as error:
         raise SympatryError(
             f"{name!r} cannot be cross-validated without fold {fold!r}, so try more folds, or other ones. {error}"
@@ -35,8 +40,8 @@ def _without(result: Result, name: str, fold: str, held_out: Mask) -> Refit:
 
 
 def refit_folds(result: Result, name: str, held_out: dict[str, Mask], jobs: int | None) -> list[Refit]:
-    # A sampler's chains already fill the cores.
-    if jobs is None and not isinstance(result, Sampled):
+    # A sampler's chains already fill the cores, and a SUR is fitted before a thread would start.
+    if jobs is None and not isinstance(result, Sampled | SURResult):
         jobs = -1
     # The limit on BLAS is the whole process's, so threads that each set and undid it would undo one another's.
     with one_blas_thread():

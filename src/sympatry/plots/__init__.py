@@ -8,16 +8,20 @@ from matplotlib.axes import Axes
 
 from sympatry.errors import SympatryError, listing
 from sympatry.evaluation import Evaluation
-from sympatry.plots import community, comparison, convergence, effects
+from sympatry.evaluation.systems import SystemEvaluation
+from sympatry.plots import community, comparison, convergence, effects, systems
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
 from sympatry.results.sampled import Sampled
+from sympatry.sur.result import SURResult
 
 PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
     (Result, [effects.coefficients]),
     (Sampled, [convergence.rhat]),
     (CommunityResult, [effects.community_effects, effects.trait_effects, community.associations, community.ordination]),
     (Evaluation, [comparison.prevalence, comparison.calibration, comparison.coefficients, comparison.signs]),
+    (SURResult, [systems.coefficients, systems.residual_correlation, systems.diagnostics, *systems.PANELS]),
+    (SystemEvaluation, [systems.rmse, systems.standard_errors]),
 ]
 """The plots of each kind of subject, offered under their functions' names. A later one replaces its namesake."""
 

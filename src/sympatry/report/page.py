@@ -21,6 +21,17 @@ from sympatry.report.blocks import Chart, Section, Table
 _UNFOLDED_ROWS, _MOST_ROWS = 15, 5000
 _HEADERS = {name: measure.title for name, measure in MEASURES.items()} | {
     "se": "SE",
+    "p_value": "p",
+    "fitted_as": "fitted as",
+    "mcelroy_r2": "McElroy R²",
+    "loglik": "log-likelihood",
+    "aic": "AIC",
+    "breusch_pagan": "Breusch-Pagan χ²",
+    "rmse_mean": "mean RMSE of folds",
+    "rmse_se": "its SE",
+    "rmse_percent": "RMSE %",
+    "change_percent": "change %",
+    "change_se": "its SE",
     "ess": "ESS",
     "rhat": "R-hat",
     "least_ess": "least ESS",

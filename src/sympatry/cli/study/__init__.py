@@ -1,0 +1,1 @@
+"""Study files: data, named models and folds in one TOML file."""

@@ -1,0 +1,73 @@
+"""The kinds of model that a study file can describe."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from sympatry.api import Model
+from sympatry.cli.study.keys import SWITCH, TABLE, TEXT, TEXTS, WHOLE, Value, check_keys
+from sympatry.data.survey import Survey
+from sympatry.errors import SympatryError, suggestion
+from sympatry.results.base import Result
+from sympatry.sur.model import SUR
+
+Fitter: TypeAlias = Callable[[Survey | pd.DataFrame, int, int | None], Result]
+"""From the data, the seed and the number of jobs to a result."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    keys: Mapping[str, Value]
+    needed: tuple[str, ...]
+    prepare: Callable[[dict[str, Any]], Fitter]
+    """Builds the model, so that a mistake in the last one shows before the first is fitted."""
+
+
+_SAMPLING = {"chains": WHOLE, "draws": WHOLE, "warmup": WHOLE}
+
+
+def _model(options: dict[str, Any]) -> Fitter:
+    method = options.pop("method", "auto")
+    sampling = {key: options.pop(key) for key in _SAMPLING if key in options}
+    if sampling and method != "mcmc":
+        raise SympatryError(f'{next(iter(sampling))} is for sampling. Add method = "mcmc".')
+    model = Model(**options)
+    if method == "mcmc":
+        return lambda data, seed, jobs: model.sample(data, seed=seed, jobs=jobs, **sampling)
+    return lambda data, seed, jobs: model.fit(data, method)
+
+
+def _sur(options: dict[str, Any]) -> Fitter:
+    method = options.pop("method", "auto")
+    model = SUR(**options)
+    return lambda data, seed, jobs: model.fit(data, method)
+
+
+KINDS = {
+    "model": Kind(
+        dict.fromkeys(["formula", "family", "link", "traits", "dispersion", "method"], TEXT)
+        | {"phylogeny": SWITCH, "pooling": SWITCH, **_SAMPLING}
+        | {"priors": Value((str, dict), "a name or a table"), "trials": Value((str, int), "a column or a number")},
+        ("formula",),
+        _model,
+    ),
+    "sur": Kind(
+        dict.fromkeys(["method", "weights", "divisor", "errors", "cluster", "by"], TEXT)
+        | {"equations": TABLE, "restrictions": TEXTS, "covariance": Value((list,), "a list of rows of numbers")},
+        ("equations",),
+        _sur,
+    ),
+}
+
+
+def prepare(table: object) -> Fitter:
+    if not isinstance(table, dict):
+        raise SympatryError("Each model needs a heading of its own, such as [models.first].")
+    options = dict(table)
+    name = options.pop("kind", "sur" if "equations" in table else "model")
+    if not isinstance(name, str) or name not in KINDS:
+        raise SympatryError(f"There is no kind {name!r}. {suggestion(str(name), KINDS)}")
+    check_keys(table, {"kind": TEXT, **KINDS[name].keys}, KINDS[name].needed)
+    return KINDS[name].prepare(options)

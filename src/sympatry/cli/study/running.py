@@ -1,0 +1,78 @@
+"""Fits a study's models, evaluates them and writes the results."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from sympatry.cli.outputs import check_outputs
+from sympatry.cli.study.reading import Study
+from sympatry.cli.terminal import announce
+from sympatry.data.survey import Survey
+from sympatry.errors import within
+from sympatry.evaluation import Evaluation, compare, cross_validate
+from sympatry.evaluation.folds import make_folds
+from sympatry.report import write_joint_report
+from sympatry.report.spreadsheet import write_csv
+from sympatry.results.base import Result
+
+_MODEL_FILES = ("fit.nc", "coefficients.csv", "parameters.csv")
+
+
+def run_study(study: Study, out: Path, force: bool, show: Callable[[str], None]) -> Path:
+    report = out / "report.html"
+    files = {name: [out / "models" / folder / file for file in _MODEL_FILES] for name, folder in study.folders.items()}
+    check_outputs([report, *(path for paths in files.values() for path in paths)], force)
+    data = study.read_data()
+    make_folds(data.sites if isinstance(data, Survey) else data, study.folds, study.by, study.seed)  # fails early
+    results = {}
+    for name, fitter in study.models.items():
+        announce(f"Fitting {name}.")
+        with within("model", name):
+            results[name] = fitter(data, study.seed, study.jobs)
+    subjects = {", ".join(group): _evaluate(study, group) for group in _comparable(results)}
+
+    tables: dict[Path, pd.DataFrame] = {}
+    for number, subject in enumerate(subjects.values(), 1):
+        folder = out / ("comparison" if len(subjects) == 1 else f"comparison-{number}")
+        if isinstance(subject, Evaluation):
+            tables |= {folder / f"{name}.csv": table for name, table in subject.tables().items()}
+    check_outputs(list(tables), force)
+    for name, result in results.items():
+        saved, coefficients, parameters = files[name]
+        result.save(saved)
+        tables |= {coefficients: result.coefficients(), parameters: result.parameters().reset_index()}
+        show(f"{name}\n{result.summary()}")
+    for path, table in tables.items():
+        write_csv(table, path)
+    for subject in subjects.values():
+        if isinstance(subject, Evaluation):
+            show(subject.summary())
+    return write_joint_report(
+        subjects if len(subjects) > 1 else {"": next(iter(subjects.values()))}, report, study.title
+    )
+
+
+def _comparable(results: dict[str, Result]) -> list[dict[str, Result]]:
+    """Models of the same responses, in groups."""
+    groups: list[dict[str, Result]] = []
+    for name, result in results.items():
+        for group in groups:
+            first = next(iter(group.values()))
+            same = first.observed().sort_index(axis=1).equals(result.observed().sort_index(axis=1))
+            if same and (first.weights() == result.weights()).all():
+                group[name] = result
+                break
+        else:
+            groups.append({name: result})
+    return groups
+
+
+def _evaluate(study: Study, group: dict[str, Result]) -> Result | Evaluation:
+    options = study.folds, study.by, study.seed, study.jobs
+    if study.folds is not None:
+        announce(f"Cross-validating {', '.join(group)}.")
+    if len(group) > 1:
+        return compare(group, *options)
+    (result,) = group.values()
+    return result if study.folds is None else cross_validate(result, *options)

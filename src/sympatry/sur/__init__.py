@@ -1,0 +1,1 @@
+"""Seemingly unrelated regressions: equations whose errors are correlated within a row."""
