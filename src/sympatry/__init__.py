@@ -7,6 +7,7 @@ from sympatry.errors import SympatryError, SympatryWarning
 
 if TYPE_CHECKING:
     from sympatry.api import Model as Model
+    from sympatry.data.neighbours import Neighbours as Neighbours
     from sympatry.data.survey import Survey as Survey
     from sympatry.data.survey import read_survey as read_survey
     from sympatry.evaluation import compare as compare
@@ -21,6 +22,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "api",
     "SUR": "sur.model",
+    "Neighbours": "data.neighbours",
     "Survey": "data.survey",
     "compare": "evaluation",
     "cross_validate": "evaluation",

@@ -102,6 +102,8 @@ def largest_z(kind, formula, replicates=700, **options):
         if np.abs(y).max() > 300:  # choosing on the data alone leaves the test exact
             continue
         y[0, 0] = np.nan
+        if kind == "negative_binomial" and not np.nansum(y, 1).all():  # a species never seen has another prior
+            continue
         ground = copy.copy(groundwork)
         ground.community = replace(community, observations=Observations(community.observations.family, y))
         ground.table = Table(ground.community)

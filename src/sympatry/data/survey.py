@@ -13,6 +13,7 @@ from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns, holds_numbers
 from sympatry.data.ids import ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, match
+from sympatry.data.neighbours import Neighbours, read_neighbours
 from sympatry.data.tables import TableSource, as_names, load_table, with_categories
 from sympatry.data.totals import names_a_total
 from sympatry.errors import SympatryError, SympatryWarning, listing, suggestion
@@ -28,6 +29,7 @@ class Survey:
     """The same rows in the same order."""
     traits: pd.DataFrame | None = None
     """One row for each column of `species`, in the same order."""
+    neighbours: Neighbours | None = None
 
     def __repr__(self) -> str:
         traits = "" if self.traits is None else f"; trait columns {listing(self.traits.columns)}"
@@ -132,9 +134,8 @@ def read_survey(
     Site ids are the `id` column, else a DataFrame's named index, else the first column. The site and
     trait columns named in `categorical` become factors even if they hold numbers.
     """
-    for name, given in {"tree": tree, "neighbours": neighbours}.items():
-        if given is not None:
-            raise SympatryError(f"{name}= is not supported. Leave it out.")
+    if tree is not None:
+        raise SympatryError("tree= is not supported. Leave it out.")
     if species is None and (sites is None or traits is not None):
         raise SympatryError("A survey needs a species table, or a site table alone.")
     factors = as_names(categorical)
@@ -157,7 +158,8 @@ def read_survey(
     trait_names = () if trait_table is None else trait_table.columns
     # A name that neither table has is left for the site table to refuse.
     site_factors = [name for name in factors if name in site_table.columns or name not in trait_names]
-    return Survey(responses.set_axis(site_table.index), with_categories(site_table, site_factors), trait_table)
+    graph = None if neighbours is None else read_neighbours(neighbours, site_table.index)
+    return Survey(responses.set_axis(site_table.index), with_categories(site_table, site_factors), trait_table, graph)
 
 
 def _read_traits(source: TableSource, species: "pd.Index[str]", factors: list[str]) -> pd.DataFrame:
