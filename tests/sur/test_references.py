@@ -31,7 +31,7 @@ def close(found, expected, relative=1e-6):
     np.testing.assert_allclose(np.asarray(found, float), expected, rtol=relative, atol=1e-9)
 
 
-@pytest.mark.filterwarnings("ignore:The residuals of 'demand', 'supply' nearly")
+@pytest.mark.filterwarnings("ignore:The equations 'demand', 'supply' nearly")
 def test_fits(case):
     model, values, path = case
     fits = {name: value for name, value in values.items() if "coef" in value}

@@ -36,7 +36,9 @@ def rank_equations(
     for candidate in candidates:
         texts = {block: own | {response: candidate} for block, own in fit.model.texts().items()}
         with within("candidate", candidate):
-            model = SUR(**fit.model.arguments() | {"equations": texts.get("", texts)})
+            arguments = fit.model.arguments()
+            arguments["equations"] = texts.get("", texts)
+            model = SUR(**arguments)
             results[candidate] = model.estimated(fit.table, fit.estimator)
     evaluation = compare(results, folds, by, seed)
     assert isinstance(evaluation, SystemEvaluation)

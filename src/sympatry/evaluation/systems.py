@@ -107,7 +107,7 @@ class SystemEvaluation(Evaluation):
         agree = same.groupby([""] * len(same) if self._blocks is None else self._blocks.to_numpy()).all()
         cases = zip(both.get("block", [""] * len(both)), both["response"], strict=True)
         comparable = np.array([agree.at[case] for case in cases], bool)
-        return both[comparable | (both.get("scale", "") == "original")].reset_index(drop=True)
+        return both.loc[np.asarray(comparable | (both.get("scale", "") == "original"), bool)].reset_index(drop=True)
 
     def rmse(self, model: str | None = None, against: str | None = None) -> pd.DataFrame:
         """Two models' RMSE, the change from the second to the first in %, and its standard error over the folds."""
@@ -144,6 +144,7 @@ class SystemEvaluation(Evaluation):
         table = cases.groupby("measure", sort=False)[counts].sum().reset_index()
         if self._blocks is not None:
             each = cases.groupby(["block", "measure"], sort=False)[counts].sum().reset_index()
+            each = each.iloc[np.argsort(pd.factorize(each["block"])[0], kind="stable")]
             table = pd.concat([table.assign(block="all blocks")[each.columns], each], ignore_index=True)
         return table.assign(share=table["wins"] / table["cases"])
 

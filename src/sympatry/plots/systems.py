@@ -1,6 +1,7 @@
 """Plots of seemingly unrelated regressions. Those of residuals show one response, with a colour for each block."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,12 @@ _PANELS = {
 def _scatter(points: pd.DataFrame, title: str, ax: Axes | None, key: Axes | None = None) -> Axes:
     ax, (x, y, across, up) = axes(ax, 5.6, 4.0), _PANELS[title]
     entries: list[tuple[str, Artist]] = []
-    style = {"markersize": 3, "alpha": 0.6, "markeredgewidth": 0, "rasterized": len(points) > _MOST_VECTOR_POINTS}
+    style: dict[str, Any] = {
+        "markersize": 3,
+        "alpha": 0.6,
+        "markeredgewidth": 0,
+        "rasterized": len(points) > _MOST_VECTOR_POINTS,
+    }
     for number, (block, part) in enumerate(points.groupby("block", sort=False)):
         entries.append((str(block), ax.plot(part[x], part[y], linestyle="", **series(number) | style)[0]))
     if x in ("predicted", "normal"):

@@ -19,10 +19,10 @@ def sections(evaluation: SystemEvaluation) -> Iterator[Section]:
         "bias is predicted minus observed. On the original scale, predictions are corrected for the bias of the "
         "back-transformation."
     )
-    tables = [
-        Table(f"On the {scale} scale", part.drop(columns="scale"))
-        for scale, part in accuracy.groupby("scale", sort=False)
-    ]
+    original, transformed = (part.drop(columns="scale") for _, part in accuracy.groupby("scale"))
+    blocks = original.groupby("block", sort=False) if "block" in original else [("", original)]
+    tables = [Table(f"On the original scale{f', in {name}' * bool(name)}", part) for name, part in blocks]
+    tables.append(Table("On the scale on which each equation is fitted", transformed))
     yield Section("Accuracy", [text, Lines(evaluation.description()[:1]), *tables, Table("Fits", evaluation.fits())])
 
 
@@ -36,7 +36,7 @@ def _side_by_side(evaluation: SystemEvaluation) -> Iterator[Section]:
     yield Section(
         f"{model} against {against}",
         [
-            f"{evaluation.verdict()} A case of RMSE is {case}.",
+            f"{evaluation.verdict()} RMSE is the root mean squared error, and a case is {case}.",
             Chart(caption, evaluation.plot.rmse),
             Table(f"Cases in which {model} is lower", evaluation.wins()),
             Table("RMSE side by side", evaluation.rmse()),
@@ -44,6 +44,7 @@ def _side_by_side(evaluation: SystemEvaluation) -> Iterator[Section]:
     )
     errors = evaluation.standard_errors()
     if len(errors):
+        unlike = (evaluation.systems[model].estimator in APART) != (evaluation.systems[against].estimator in APART)
         text = (
             "Fitting together treats the residual covariance as known, so its standard errors are nearly always the "
             "lower, and with few rows too low. Judge predictions by the RMSE above."
@@ -51,7 +52,9 @@ def _side_by_side(evaluation: SystemEvaluation) -> Iterator[Section]:
         chart = Chart(
             f"Each point is a coefficient. Left of 1, {model} has the lower error.", evaluation.plot.standard_errors
         )
-        yield Section("Errors of the coefficients", [text, chart, Table("Standard errors side by side", errors)])
+        yield Section(
+            "Errors of the coefficients", [*[text] * unlike, chart, Table("Standard errors side by side", errors)]
+        )
 
 
 def estimates(result: SURResult) -> Iterator[Section]:

@@ -75,9 +75,12 @@ class BlockedFit(SURResult):
         return sum(fit.aic for fit in self.blocks.values())
 
     def description(self) -> list[str]:
-        lines = [f"Fitted to {len(self.table):,} rows in {len(self.blocks)} blocks of {self.by}: {self.method}"]
+        lines = [f"Fitted to {len(self.table):,} rows, separately for each {self.by}: {self.method}"]
+        alike: dict[tuple[str, ...], list[str]] = {}
         for name, fit in self.blocks.items():
-            lines += [f"{name}, {len(fit.table):,} rows", *fit.equation_lines()]
+            alike.setdefault(tuple(fit.equation_lines()), []).append(f"{name} ({len(fit.table):,} rows)")
+        for equations, names in alike.items():
+            lines += [", ".join(names), *equations]
         return lines + self.model.option_lines()
 
     def cautions(self) -> list[str]:

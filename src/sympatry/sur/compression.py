@@ -12,14 +12,19 @@ _ROWS_AT_ONCE = 4096
 _WELL_CONDITIONED = 1e-6
 
 
+def upper_factor(matrix: Floats) -> Floats:
+    """The R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def patterns_of(seen: Mask) -> tuple[Mask, list[Ints]]:
     """The distinct rows of a mask, and where each occurs."""
     if seen.all():
-        return seen[:1], [np.arange(len(seen))]
+        return np.ones((1, seen.shape[1]), bool), [np.arange(len(seen))]
     codes: Ints = np.zeros(len(seen), np.intp)
     for column in seen.T:
         codes = pd.factorize(2 * codes + column)[0]
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    groups: list[Ints] = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     return seen[[rows[0] for rows in groups]], groups
 
 
@@ -48,5 +53,5 @@ def compress(columns: Sequence[Floats], rows: Ints, weights: Floats | None) -> F
         return np.asarray(np.linalg.cholesky(cosines).T * lengths)
     triangle: Floats = np.zeros((size, size))
     for _, tile in tiles(columns, rows, weights):
-        triangle = np.linalg.qr(np.hstack([triangle.T, tile]).T, mode="r")
+        triangle = upper_factor(np.hstack([triangle.T, tile]).T)
     return triangle

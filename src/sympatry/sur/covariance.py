@@ -83,18 +83,21 @@ def residual_covariance(system: System, products: Floats, inflation: Floats, apa
     return covariance * inflation
 
 
-def check_responses(system: System) -> None:
-    """Refuse responses that add up. With different regressors their residuals do not, but the errors must."""
-    complete = np.flatnonzero(system.patterns.all(1))
+def adding_up(system: System, least: float = SINGULAR, share: float = 1e-4) -> Mask:
+    """The responses that depend linearly on one another, in the rows that have them all."""
+    complete, involved = np.flatnonzero(system.patterns.all(1)), np.zeros(len(system.names), bool)
     # Two equations may have the very same response, as supply and demand do.
     distinct = np.unique([equation.left.code for equation in system.equations], return_index=True)[1]
-    if len(distinct) < 2 or not len(complete) or system.counts[complete[0]] <= len(system.names) + 1:
-        return
-    y, ones = system.y[complete[0]][:, distinct], system.ones[complete[0]][:, 0]
-    centred = y - np.outer(ones, ones @ y / (ones @ ones))
-    involved = np.zeros(len(system.names), bool)
-    involved[distinct] = centred.any(0).all() and dependent(centred.T @ centred)
-    if involved.any():
+    if len(complete) and system.counts[complete[0]] > len(system.names) + 1:
+        y, ones = system.y[complete[0]][:, distinct], system.ones[complete[0]][:, 0]
+        centred = y - np.outer(ones, ones @ y / (ones @ ones))
+        involved[distinct] = centred.any(0).all() and dependent(centred.T @ centred, least, share)
+    return involved
+
+
+def check_responses(system: System) -> None:
+    """Refuse responses that add up. With different regressors their residuals do not, but the errors must."""
+    if (involved := adding_up(system)).any():
         raise SympatryError(
             f"The system is singular: of the equations {chosen(system.names, involved)}, one has a response that is "
             "a sum or a multiple of the others. Leave that equation out, and add up the predictions of the rest."

@@ -14,7 +14,7 @@ from sympatry.data.columns import Columns
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Units, describe_columns
 from sympatry.sur import goodness, hypotheses
-from sympatry.sur.covariance import chosen, correlation, dependent, most_likely
+from sympatry.sur.covariance import adding_up, chosen, correlation, dependent, most_likely
 from sympatry.sur.equations import Equation
 from sympatry.sur.estimation import APART, MOST_ITERATIONS, estimate
 from sympatry.sur.parameters import covariance_parameters
@@ -188,7 +188,7 @@ class SURFit(SURResult):
         if not self.converged:
             notes.append(f"The estimates still changed after {MOST_ITERATIONS} iterations. Use method='fgls'.")
         if not system.patterns.any(1).all():
-            notes.append(f"No response has a value for {Columns(self.table).rows(~system.seen.any(1))}: not fitted.")
+            notes.append(f"The fit has no response to use for {Columns(self.table).rows(system.seen.sum(1) == 0)}.")
         if self.model.cluster and self.residual_df + 1 < _FEW:
             notes.append(f"Clustered errors are unreliable with only {self.residual_df + 1:.0f} clusters.")
         if self.estimator in (*APART, "gls"):
@@ -200,9 +200,11 @@ class SURFit(SURResult):
         ]
         if sparse:
             notes.append(f"Fewer than {_FEW} rows have both of {listing(sparse)}, so their correlation is a guess.")
-        if (close := dependent(self.estimate.covariance, _NEARLY_SINGULAR, share=0.05)).any():
+        # A total that was rounded is not exactly the sum of its parts.
+        close = dependent(self.estimate.covariance, _NEARLY_SINGULAR, 0.05) | adding_up(system, _NEARLY_SINGULAR, 0.05)
+        if close.any():
             notes.append(
-                f"The residuals of {chosen(self.responses, close)} nearly determine one another, so the standard "
+                f"The equations {chosen(self.responses, close)} nearly determine one another, so the standard "
                 "errors may be far too small. If one response is computed from the others, leave it out."
             )
         return notes

@@ -9,6 +9,7 @@ from scipy.special import chdtrc, fdtrc
 from sympatry.arrays import Floats
 from sympatry.errors import SympatryError
 from sympatry.sur import goodness
+from sympatry.sur.compression import upper_factor
 from sympatry.sur.covariance import dependent, most_likely
 from sympatry.sur.estimation import APART, MOST_ITERATIONS, estimate
 from sympatry.sur.restrictions import Restrictions
@@ -45,7 +46,7 @@ def _distance(fit: "SURFit", every: Restrictions, root: Floats) -> tuple[float, 
             "These restrictions cannot be tested together, because their estimated covariance is singular. "
             "Test fewer at a time: with clustered errors, fewer than there are clusters."
         )
-    gap = np.linalg.solve(np.linalg.qr(spread.T, mode="r").T, matrix @ fit.estimate.coefficients - values)
+    gap = np.linalg.solve(upper_factor(spread.T).T, matrix @ fit.estimate.coefficients - values)
     return float(gap @ gap), len(values)
 
 

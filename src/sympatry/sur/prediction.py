@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 
 from sympatry.arrays import Floats
 from sympatry.errors import SympatryError, within
-from sympatry.sur.compression import patterns_of
+from sympatry.sur.compression import patterns_of, upper_factor
 from sympatry.sur.covariance import chosen, dependent, precisions
 from sympatry.sur.system import read_weights
 from sympatry.sur.transforms import Transform
@@ -89,7 +89,7 @@ def _unconditional(fit: "SURFit", i: int, table: pd.DataFrame, relative: Floats,
             rows = table if known.all() else table.loc[known]
             x[known] = values = fit.system.designs[i].matrix(rows)
             centre[known] = values @ fit.estimate.coefficients[span] + equation.offset(rows)
-    spread = x @ np.linalg.qr(fit.root[span].T, mode="r").T
+    spread = x @ upper_factor(fit.root[span].T).T
     noise = np.where(known, fit.error_covariance[i, i] * relative, np.nan)
     error = np.where(known, np.einsum("ij,ij->i", spread, spread), np.nan)
     return Linear(equation.transform, fit.df[i], x, centre, error, noise)
