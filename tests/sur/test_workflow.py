@@ -39,6 +39,8 @@ def test_blocks_are_separate_studies():
             pd.testing.assert_frame_equal(own, alone.tables()[name])
     with pytest.raises(sy.SympatryError, match="no system was fitted for that block"):
         evaluation.results["SUR"].predict(table.assign(block="nort"))
+    with pytest.raises(sy.SympatryError, match=r"fit.blocks\['north'\].vcov"):
+        evaluation.results["SUR"].vcov()
 
 
 def test_equal_methods_tie_and_groups_stay_whole():

@@ -21,7 +21,10 @@ def sections(evaluation: SystemEvaluation) -> Iterator[Section]:
     )
     original, transformed = (part.drop(columns="scale") for _, part in accuracy.groupby("scale"))
     blocks = original.groupby("block", sort=False) if "block" in original else [("", original)]
-    tables = [Table(f"On the original scale{f', in {name}' * bool(name)}", part) for name, part in blocks]
+    tables = [
+        Table(f"On the original scale{f', in {name}' * bool(name)}", part.drop(columns="block", errors="ignore"))
+        for name, part in blocks
+    ]
     tables.append(Table("On the scale on which each equation is fitted", transformed))
     yield Section("Accuracy", [text, Lines(evaluation.description()[:1]), *tables, Table("Fits", evaluation.fits())])
 

@@ -1,7 +1,7 @@
 """A separate system for each block of the rows."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,17 @@ from sympatry.sur.result import SURResult
 
 if TYPE_CHECKING:
     from sympatry.sur.model import SUR
+
+_OF_ONE_SYSTEM = (
+    "breusch_pagan",
+    "leverage",
+    "mcelroy_r2",
+    "r2",
+    "residual_correlation",
+    "residual_covariance",
+    "test",
+    "vcov",
+)
 
 
 class BlockedFit(SURResult):
@@ -38,6 +49,11 @@ class BlockedFit(SURResult):
     @property
     def blocks(self) -> dict[str, SURFit]:
         return self._blocks
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in _OF_ONE_SYSTEM:
+            raise SympatryError(f"Each block has its own {name}. Use fit.blocks[{next(iter(self.blocks))!r}].{name}.")
+        raise AttributeError(f"A fit by blocks has no attribute {name!r}.")
 
     def divide(self, table: pd.DataFrame) -> Iterator[tuple[SURFit, Ints, pd.DataFrame]]:
         factor = Columns(table).factor(self.by)

@@ -47,7 +47,7 @@ def _sur(options: dict[str, Any]) -> Fitter:
 
 KINDS = {
     "model": Kind(
-        dict.fromkeys(["formula", "family", "link", "traits", "dispersion", "method"], TEXT)
+        dict.fromkeys(["formula", "family", "link", "traits", "dispersion", "weights", "method"], TEXT)
         | {"phylogeny": SWITCH, "pooling": SWITCH, **_SAMPLING}
         | {"priors": Value((str, dict), "a name or a table"), "trials": Value((str, int), "a column or a number")},
         ("formula",),
