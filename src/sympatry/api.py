@@ -4,20 +4,25 @@ import secrets
 import time
 from typing import TypeVar
 
+import pandas as pd
+
 from sympatry.data.survey import Survey
-from sympatry.data.tables import TableSource
-from sympatry.engines.mcmc.runner import Run
+from sympatry.data.tables import TableSource, load_table
+from sympatry.engines.mcmc.runner import Run, whole_number
 from sympatry.errors import SympatryError, suggestion
 from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.specification import Specification
 from sympatry.results.base import Result
 from sympatry.results.community_fit import CommunityFit
 from sympatry.results.community_posterior import CommunityPosterior
+from sympatry.results.hierarchy_fit import HierarchyFit
+from sympatry.results.hierarchy_posterior import HierarchyPosterior
+from sympatry.results.prior_predictive import prior_predictive
 
 Finished = TypeVar("Finished", bound=Result)
 
-COMMUNITY_METHODS = ("auto", "variational", "classic")
-WARMUP = 200
+WARMUP = {CommunitySetup: 200, HierarchySetup: 100}
 
 
 def finished(result: Finished, started: float) -> Finished:
@@ -33,28 +38,47 @@ class Model(Specification):
     family, link: "binomial" (logit or probit), "poisson", "negative_binomial" or "gaussian".
     traits: a formula of species' traits, on which the mean of their coefficients depends.
     pooling: whether species' coefficients and loadings come from a common law. False is the classic GLLVM.
-    priors: "hmsc" for those of Hmsc.
+    priors: for a community, "hmsc" for those of Hmsc; for one response, text by name, as {"month": "normal(0, 1)"}.
+    trials, weights: for one response, the columns that hold them.
     """
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Model cannot be changed. Make a new one.")
 
-    def _setup(self, data: Survey | TableSource) -> CommunitySetup:
+    def _setup(self, data: Survey | TableSource) -> CommunitySetup | HierarchySetup:
+        response = self.parsed.response
         if not isinstance(data, Survey):
-            raise SympatryError(
-                f"{self.formula!r} names no response, so it models a species table. Read one with read_survey(), "
-                "or name a column before the ~."
-            )
-        return CommunitySetup(self, data)
+            if response is None:
+                raise SympatryError(
+                    f"{self.formula!r} names no response, so it models a species table. Read one with read_survey(), "
+                    "or name a column before the ~."
+                )
+            # As numbers, the groups 1.10 and 1.1 would be one.
+            groups = [name for term in self.parsed.random if term.structure == "independent" for name in term.grouping]
+            measured = {*self.parsed.fixed.columns, *(name for t in self.parsed.random for name in t.slopes.columns)}
+            return HierarchySetup(self, load_table(data, [name for name in groups if name not in measured]), None)
+        if response is None:
+            return CommunitySetup(self, data)
+        species = [name for name in response.columns if name in data.species and name not in data.sites]
+        return HierarchySetup(self, data.sites.join(data.species[species]) if species else data.sites, data.neighbours)
 
-    def fit(self, data: Survey | TableSource, method: str = "auto") -> CommunityFit:
-        """Estimate by likelihood, with standard errors. `method="classic"` is the probit bound of Hui et al. (2017)."""
+    def fit(self, data: Survey | TableSource, method: str = "auto") -> CommunityFit | HierarchyFit:
+        """Estimate by likelihood, with standard errors.
+
+        A community takes "variational" or "classic", the probit bound of Hui et al. (2017). One response takes
+        "laplace" or, if Gaussian, "reml". "auto" is the first of each, but REML where that applies.
+        """
         started, setup = time.perf_counter(), self._setup(data)
-        if method not in COMMUNITY_METHODS:
-            raise SympatryError(
-                f"A species table has no method {method!r}. {suggestion(str(method), COMMUNITY_METHODS)}"
-            )
-        return finished(CommunityFit.of(self, setup, "variational" if method == "auto" else method), started)
+        community = isinstance(setup, CommunitySetup)
+        methods = ("variational", "classic") if community else ("reml", "laplace")
+        if method == "auto":
+            method = methods[not (community or self.law.has_units)]
+        if method not in methods:
+            kind = "A species table" if community else "One response"
+            raise SympatryError(f"{kind} has no method {method!r}. {suggestion(str(method), methods)}")
+        if isinstance(setup, CommunitySetup):
+            return finished(CommunityFit.of(self, setup, method), started)
+        return finished(HierarchyFit.of(self, setup, method), started)
 
     def sample(
         self,
@@ -64,9 +88,18 @@ class Model(Specification):
         warmup: int | None = None,
         seed: int | None = None,
         jobs: int | None = None,
-    ) -> CommunityPosterior:
+    ) -> CommunityPosterior | HierarchyPosterior:
         """Sample the posterior: until converged, or for exactly `draws` a chain. `jobs` does not change the draws."""
         started, setup = time.perf_counter(), self._setup(data)
         seed = secrets.randbits(32) if seed is None else seed
-        run = Run(chains, draws, WARMUP if warmup is None else warmup, seed, jobs)
-        return finished(CommunityPosterior.of(self, setup, run), started)
+        run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, seed, jobs)
+        if isinstance(setup, CommunitySetup):
+            return finished(CommunityPosterior.of(self, setup, run), started)
+        return finished(HierarchyPosterior.of(self, setup, run), started)
+
+    def prior_predictive(self, data: Survey | TableSource, draws: int = 100, seed: int | None = None) -> pd.DataFrame:
+        """Responses drawn from the priors for the data's rows: rows by draws. For one response."""
+        setup = self._setup(data)
+        if isinstance(setup, CommunitySetup):
+            raise SympatryError("Prior predictive draws are for a model of one response.")
+        return prior_predictive(setup, whole_number("draws", draws, 1), seed)

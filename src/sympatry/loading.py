@@ -5,22 +5,36 @@ from os import PathLike
 from pathlib import Path
 
 from sympatry.api import Model
+from sympatry.data.neighbours import Neighbours
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError
 from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.results.base import Result
 from sympatry.results.community_fit import CommunityFit
 from sympatry.results.community_posterior import CommunityPosterior
+from sympatry.results.hierarchy_fit import HierarchyFit
+from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.storage import Stored, read
 from sympatry.sur.model import restore as restore_sur
 
 
 def _community(stored: Stored) -> tuple[Model, CommunitySetup, Stored]:
-    model = Model(**stored.facts["model"])
-    return model, CommunitySetup(model, Survey(**stored.tables)), stored
+    model, tables = Model(**stored.facts["model"]), stored.tables
+    return model, CommunitySetup(model, Survey(tables["species"], tables["sites"], tables.get("traits"))), stored
+
+
+def _hierarchy(stored: Stored) -> tuple[Model, HierarchySetup, Stored]:
+    model, neighbours = Model(**stored.facts["model"]), None
+    if "areas" in stored.tables:
+        areas, edges = stored.tables["areas"].index.tolist(), stored.arrays("neighbours")["edges"]
+        neighbours = Neighbours(areas, edges, stored.facts["areas_declared"])
+    return model, HierarchySetup(model, stored.tables["rows"], neighbours, stored.arrays("fold").get("hidden")), stored
 
 
 _RESTORERS: dict[str, Callable[[Stored], Result]] = {
+    "one-response fit": lambda stored: HierarchyFit.restore(*_hierarchy(stored)),
+    "one-response posterior": lambda stored: HierarchyPosterior.restore(*_hierarchy(stored)),
     "SUR fit": restore_sur,
     "community fit": lambda stored: CommunityFit.restore(*_community(stored)),
     "community posterior": lambda stored: CommunityPosterior.restore(*_community(stored)),

@@ -19,14 +19,19 @@ def negative_binomial(y: float, eta: float, theta: float) -> tuple[float, float,
     return y * log_more + size * log_stop, y * stop - size * more, (y + size) * more * stop
 
 
+def _stirling_rest(x: Floats) -> Floats:
+    square = 1 / x**2
+    return np.asarray((1 / 12 - square * (1 / 360 - square / 1260)) / x)
+
+
 def _log_rising(size: Floats, count: Floats) -> Floats:
-    """log Gamma(size + count) / Gamma(size). Near the Poisson limit the two would cancel, so Stirling's series is used."""
+    """log Gamma(size + count) / Gamma(size), by Stirling's series near the Poisson limit, where the two cancel."""
     both = size + count
     exact = special.gammaln(both) - special.gammaln(size)
-    if size.max(initial=0) < 1e3:
+    if size.max(initial=0) < 30:
         return np.asarray(exact)
-    series = (size - 0.5) * np.log1p(count / size) + count * (np.log(both) - 1 - 1 / (12 * size * both))
-    return np.where(size < 1e3, exact, series)
+    series = (size - 0.5) * np.log1p(count / size) + count * (np.log(both) - 1)
+    return np.where(size < 30, exact, series + _stirling_rest(both) - _stirling_rest(size))
 
 
 class NegativeBinomial(Counts):
@@ -47,8 +52,11 @@ class NegativeBinomial(Counts):
         return total
 
     def theta_range(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
-        """At the lower limit, the variance at the species' mean is a ten-thousandth above Poisson's."""
-        return -9.2 - np.logaddexp(self.start(y, weight)[0], 0), np.full(len(y), 8.0)
+        """At the lower limit, the variance at the species' mean is a ten-thousandth above Poisson's.
+
+        A species never seen has a low upper limit: any mean could explain its zeros, given a large enough dispersion.
+        """
+        return -9.2 - np.logaddexp(self.start(y, weight)[0], 0), np.where((y * weight).any(1), 8.0, 0.0)
 
     def variance(self, mean: Floats, theta: Floats) -> Floats:
         return np.asarray(mean + np.exp(theta) * mean**2)

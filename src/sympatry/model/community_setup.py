@@ -31,8 +31,8 @@ def _check_supported(model: Specification, survey: Survey) -> None:
             )
     if isinstance(model.priors, Mapping):
         raise SympatryError(f"For a species table, priors= is one of {listing(COMMUNITY_PRIORS)}.")
-    if model.trials is not None:
-        raise SympatryError("trials= is for one response. A binomial species table holds 0 and 1.")
+    if model.trials is not None or model.weights is not None:
+        raise SympatryError("trials= and weights= are for one response. A binomial species table holds 0 and 1.")
     if not model.parsed.fixed:
         raise SympatryError("Each species needs an intercept or a covariate of its own. Remove the 0 or - 1.")
     if model.traits is not None and not model.pooling and not model.parsed.fixed.terms:

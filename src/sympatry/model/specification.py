@@ -23,6 +23,7 @@ class Specification:
     priors: str | Mapping[str, str] | None = None
     trials: str | int | None = None
     dispersion: str | None = None
+    weights: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.priors, Mapping):
@@ -41,6 +42,8 @@ class Specification:
         for name in ("phylogeny", "dispersion"):
             if getattr(self, name):
                 raise SympatryError(f"{name}= is not supported. Leave it out.")
+        if not isinstance(self.trials, str | int | None) or not isinstance(self.weights, str | None):
+            raise SympatryError("weights= names a column, and trials= names a column or is a whole number.")
         _ = self.law, self.trait_terms
 
     @cached_property

@@ -11,7 +11,8 @@ from sympatry.numerics.compiling import compiled, helper
 
 
 @helper
-def _inverse_root(matrix: Floats, lower: Floats, root: Floats) -> None:
+def inverse_root(matrix: Floats, lower: Floats, root: Floats) -> None:
+    """One of `inverse_roots`, for compiled code. `lower` is room to work in."""
     for row in range(len(matrix)):
         for column in range(row + 1):
             rest = matrix[row, column]
@@ -31,7 +32,7 @@ def _inverse_root(matrix: Floats, lower: Floats, root: Floats) -> None:
 @compiled
 def _inverse_roots(matrices: Floats, lower: Floats, roots: Floats) -> None:
     for block in range(len(matrices)):
-        _inverse_root(matrices[block], lower, roots[block])
+        inverse_root(matrices[block], lower, roots[block])
 
 
 @compiled

@@ -90,6 +90,68 @@ def _backward(pattern: Pattern, values: Floats, right: Floats) -> None:
             solved[c] *= scale
 
 
+@compiled
+def forward(pattern: Pattern, values: Floats, vector: Floats) -> None:
+    """`Factor.whiten` for one vector, without the cost of an inner loop."""
+    start = pattern.column_start
+    for j in range(len(vector)):
+        vector[j] = solved = vector[j] / values[start[j]]
+        for position in range(np.uint64(start[j] + 1), np.uint64(start[j + 1])):
+            vector[pattern.row[position]] -= values[position] * solved
+
+
+@compiled
+def backward(pattern: Pattern, values: Floats, vector: Floats) -> None:
+    """`Factor.colour` for one vector."""
+    start = pattern.column_start
+    for j in range(len(vector) - 1, -1, -1):
+        rest = vector[j]
+        for position in range(np.uint64(start[j] + 1), np.uint64(start[j + 1])):
+            rest -= values[position] * vector[pattern.row[position]]
+        vector[j] = rest / values[start[j]]
+
+
+@compiled
+def _takahashi(pattern: Pattern, values: Floats, inverse: Floats, column: Floats, sums: Floats) -> None:
+    start, rows = pattern.column_start, pattern.row
+    for j in range(len(column) - 1, -1, -1):
+        first, stop, pivot = np.uint64(start[j] + 1), np.uint64(start[j + 1]), values[start[j]]
+        for position in range(first, stop):
+            column[rows[position]], sums[rows[position]] = values[position] / pivot, 0.0
+        for position in range(first, stop):
+            k = rows[position]
+            multiple = column[k]
+            total = inverse[start[k]] * multiple
+            for other in range(np.uint64(start[k] + 1), np.uint64(start[k + 1])):
+                sums[rows[other]] += inverse[other] * multiple
+                total += inverse[other] * column[rows[other]]
+            sums[k] += total
+        diagonal = 1 / pivot**2
+        for position in range(first, stop):
+            inverse[position] = -sums[rows[position]]
+            diagonal += sums[rows[position]] * column[rows[position]]
+            column[rows[position]] = 0.0
+        inverse[start[j]] = diagonal
+
+
+def selected_inverse(pattern: Pattern, factor: Floats) -> Floats:
+    """The entries of the matrix's inverse that lie on its factor's pattern (Takahashi's recursion)."""
+    inverse = np.empty_like(factor)
+    _takahashi(pattern, factor, inverse, *np.zeros((2, len(pattern.column_start) - 1)))
+    return inverse
+
+
+def sparing_order(first: Ints, second: Ints, size: int) -> Ints:
+    """The place of each row in an order of elimination that causes little fill (approximate minimum degree)."""
+    import qdldl
+
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    # qdldl orders only as part of factorising, so it is given any definite matrix with this pattern.
+    upper = sparse.csc_array((np.zeros(len(low)), (low, high)), (size, size))
+    upper.setdiag(1.0)
+    return np.argsort(qdldl.Solver(sparse.csc_matrix(upper), upper=True).factors()[2])
+
+
 def analyse(first: Ints, second: Ints, size: int) -> tuple[Pattern, Ints]:
     """The factor's pattern, eliminating in the order given, and the place in it of each (first, second) entry."""
     low, high = np.minimum(first, second).astype(np.int64), np.maximum(first, second).astype(np.int64)

@@ -14,14 +14,24 @@ NORMAL_DRAWS = 1000
 """How many draws from the fitted normal stand behind an interval of a prediction."""
 
 
-def wald(estimate: Floats, se: Floats) -> Floats:
-    return np.array([estimate, se, estimate - Z * se, estimate + Z * se])
+def wald(estimate: Floats, se: Floats, quantile: float = Z) -> Floats:
+    return np.array([estimate, se, estimate - quantile * se, estimate + quantile * se])
 
 
 def log_wald(estimate: Floats, relative_se: Floats) -> Floats:
     """For a positive quantity, whose interval is symmetric on the log scale."""
     reach = np.exp(np.minimum(Z * relative_se, 300))
     return np.array([estimate, estimate * relative_se, estimate / reach, estimate * reach])
+
+
+def limited_wald(estimate: Floats, se: Floats, low: Floats, high: Floats) -> Floats:
+    """For a quantity above `low`, symmetric on the log scale; or between two limits, on the logit scale."""
+    bounded = np.isfinite(high)
+    span = np.where(bounded, high - low, 1)
+    share = np.clip((estimate - low) / span, 1e-300, np.where(bounded, 1 - 1e-15, np.inf))
+    rest = 1 - share * bounded
+    odds = log_wald(share / rest, se / (span * share * rest))[2:]
+    return np.array([estimate, se, *(low + span * odds / (1 + odds * bounded))])
 
 
 class Estimated(Modelled):

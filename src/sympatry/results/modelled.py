@@ -52,11 +52,13 @@ class Modelled(Result):
     def tabulate(self, name: str) -> pd.DataFrame:
         """A quantity as a long table, with a column for each of its dimensions."""
         statistics, dimensions = self.statistics(name), self.dimensions[name]
-        places = np.indices(statistics.shape[1:]).reshape(len(dimensions), -1)
+        places = np.indices(statistics.shape[1:]).reshape(len(dimensions), statistics[0].size)
         keys = {
             key: pd.Index(self.labels[key], dtype=str)[place] for key, place in zip(dimensions, places, strict=True)
         }
-        return pd.DataFrame(keys | dict(zip(COLUMNS, statistics.reshape(len(statistics), -1), strict=False)))
+        return pd.DataFrame(
+            keys | dict(zip(COLUMNS, statistics.reshape(len(statistics), statistics[0].size), strict=False))
+        )
 
     def coefficients(self) -> pd.DataFrame:
         return self.tabulate("beta")
@@ -94,17 +96,27 @@ class Modelled(Result):
         excess = np.where(np.any([units < 0 for units in rows.units], axis=0), _NEW_EXCESS, _KNOWN_EXCESS)
         return np.minimum(total / count, link.mean(logs / count + excess))
 
-    def predicted_draws(self, rows: Rows, type: str, rng: np.random.Generator) -> Floats:
-        """(draws, responses, rows). Only an observation draws its new units; otherwise they are integrated over."""
-        link, parts = self.family.link, []
-        for batch in self._batches(rows):
-            eta, variance = self.linear_predictor(rows, batch)
+    def observation_draws(self, rows: Rows, draws: Draws, rng: np.random.Generator) -> Floats:
+        eta, variance = self.linear_predictor(rows, draws)
+        mean = self.family.link.mean(eta + np.sqrt(variance) * rng.standard_normal(eta.shape))
+        return self.family.draw(rng, mean, self.theta_of(draws["parameters"])[..., None], rows.weight)
+
+    def _chunks(self, rows: Rows, held: int) -> list[slice]:
+        step = max(_HELD_CELLS // (held * len(self.labels["response"])), 1)
+        return [slice(start, start + step) for start in range(0, len(rows.offset), step)]
+
+    def drawn_chunks(self, rows: Rows, type: str) -> Iterator[tuple[slice, Floats]]:
+        """(draws, responses, rows) for a few rows at a time. Only an observation draws its new units."""
+        rng = np.random.default_rng(0)
+
+        def draw(chunk: Rows, batch: Draws) -> Floats:
             if type == "observation":
-                mean = link.mean(eta + np.sqrt(variance) * rng.standard_normal(eta.shape))
-                parts.append(self.family.draw(rng, mean, self.theta_of(batch["parameters"])[..., None], rows.weight))
-            else:
-                parts.append(eta if type == "link" else link.expected(eta, variance))
-        return np.concatenate(parts)
+                return self.observation_draws(chunk, batch, rng)
+            eta, variance = self.linear_predictor(chunk, batch)
+            return eta if type == "link" else self.family.link.expected(eta, variance)
+
+        for part in self._chunks(rows, len(self.parameter_draws()["beta"])):
+            yield part, np.concatenate([draw(rows[part], batch) for batch in self._batches(rows[part])])
 
     def rows_for(self, new: TableSource | Survey | None, type: str) -> tuple[pd.DataFrame, Rows]:
         if type not in PREDICTIONS:
@@ -123,16 +135,14 @@ class Modelled(Result):
         if interval is not None and not (isinstance(interval, float) and 0 < interval < 1):
             raise SympatryError(f"interval is a coverage between 0 and 1, such as 0.95, not {interval!r}.")
         table, rows = self.rows_for(new, type)
-        responses, rng = self.labels["response"], np.random.default_rng(0)
-        held = len(self.parameter_draws()["beta"]) if interval else 16
-        step = max(_HELD_CELLS // (held * len(responses)), 1)
+        responses = self.labels["response"]
         values = np.empty((3 if interval else 1, len(responses), len(table)))
         with one_blas_thread():
-            for start in range(0, len(table), step):
-                part = slice(start, start + step)
+            for part in self._chunks(rows, 16):
                 values[0, :, part] = self._mean(rows[part], type == "link")
-                if interval:
-                    tails, draws = [(1 - interval) / 2, (1 + interval) / 2], self.predicted_draws(rows[part], type, rng)
+            if interval:
+                tails = [(1 - interval) / 2, (1 + interval) / 2]
+                for part, draws in self.drawn_chunks(rows, type):
                     values[1:, :, part] = np.quantile(draws, tails, axis=0, method="inverted_cdf")
         frames = [pd.DataFrame(part.T, table.index, responses) for part in values]
         return pd.concat(frames, axis=1, keys=["estimate", "lower", "upper"]) if interval else frames[0]

@@ -128,4 +128,5 @@ class Sampled(Modelled):
 
         chains, draws = self.chains["beta"].shape[:2]
         labels = self.labels | {"chain": list(range(chains)), "draw": list(range(draws))}
-        return xr.DataTree.from_dict({"posterior": dataset(self.stored_draws(), labels)})
+        present = {name: labelled for name, labelled in self.stored_draws().items() if labelled[1].size}
+        return xr.DataTree.from_dict({"posterior": dataset(present, labels)})

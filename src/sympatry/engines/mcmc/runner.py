@@ -40,6 +40,12 @@ class Judged(Protocol):
 Outcome = TypeVar("Outcome", bound=Judged)
 
 
+def whole_number(name: str, value: object, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise SympatryError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
 @dataclass(frozen=True)
 class Run:
     chains: int
@@ -49,14 +55,10 @@ class Run:
     jobs: int | None
 
     def __post_init__(self) -> None:
-        for name, least in {"chains": 1, "draws": 1, "warmup": 0, "seed": 0, "jobs": -1}.items():
-            value = getattr(self, name)
-            if value is None and name in ("draws", "jobs"):
-                continue
-            if not isinstance(value, int | np.integer) or value < least or (name, value) == ("jobs", 0):
-                least = 1 if name == "jobs" else least
-                raise SympatryError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-            object.__setattr__(self, name, int(value))
+        for name, least in {"chains": 1, "draws": 1, "warmup": 0, "seed": 0, "jobs": 1}.items():
+            value = None if (name, getattr(self, name)) == ("jobs", -1) else getattr(self, name)
+            optional = value is None and name in ("draws", "jobs")
+            object.__setattr__(self, name, None if optional else whole_number(name, value, least))
 
 
 class _Progress:
@@ -116,7 +118,7 @@ def run_chains(
     Each chain has its own stream of random numbers, so the draws do not depend on `jobs`.
     """
     chains = [new_chain(rng) for rng in np.random.default_rng(run.seed).spawn(run.chains)]
-    jobs = min(run.chains, cpu_count() if run.jobs in (None, -1) else run.jobs)
+    jobs = min(run.chains, run.jobs or cpu_count())
     warmup, thin, count, done = run.warmup, 1, run.draws or math.ceil(_FIRST_DRAWS / min(run.chains, 8)), 0
     kept: Draws = {}
     with _progress() as progress, Parallel(jobs, require="sharedmem") as parallel:

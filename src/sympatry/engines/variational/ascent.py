@@ -77,8 +77,8 @@ class _Climb:
         """Cannot lower the objective, but takes a pass over the table to check each step."""
         community, population, at, whole = self.community, self.population, self.now, []
 
-        def take(step: steps.Step, **wanted: bool) -> Expectation:
-            trial, good = step.guarded(at, partial(Expectation, self.integrator, **wanted))
+        def take(step: steps.Step, species: bool = False, rows: bool = False) -> Expectation:
+            trial, good = step.guarded(at, partial(Expectation, self.integrator, species=species, rows=rows))
             whole.append(good)
             return trial
 

@@ -125,10 +125,10 @@ class Information:
                 turn = state.effects[:, b] @ coupling[:, a] - state.effects[:, a] @ coupling[:, b]
                 common += np.outer(turn, turn) / (turn @ turn + 1e-100)
                 stiffness = self._stiffness(a, b)
-                self.rotation_volume += np.log((turn @ turn + stiffness + 1 / np.pi) / (stiffness + 1 / np.pi)) / 2
+                self.rotation_volume += float(np.log1p(turn @ turn / (stiffness + 1 / np.pi))) / 2
 
         schur = np.block([[system.schur, mixed.T], [mixed, common]])
-        lower = np.linalg.cholesky(schur + (0 if derivatives.observed else 1e-9 * np.diag(schur.diagonal() + 1)))
+        lower = np.linalg.cholesky(schur + 1e-9 * np.diag(schur.diagonal() + 1) * (not derivatives.observed))
         self.root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False).T
         """Common parameters are this times standard normals."""
         response = np.concatenate([system.response, follows], axis=2)

@@ -1,0 +1,81 @@
+"""The parameters of a one-response model's structures, and its dispersion, as one unconstrained vector."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import special
+
+from sympatry.arrays import Floats
+from sympatry.model.distributions import Distribution
+from sympatry.model.structures import Parameter, Structure
+
+
+def _in_its_place(parameter: Parameter) -> Distribution:
+    if parameter.prior.name != "lkj":
+        return parameter.prior
+    return Distribution("lkj", (parameter.prior.arguments[0] + (parameter.extra_shape or 0),))
+
+
+class Hyperparameters:
+    """A free value is the log of the distance from the lower limit, or the logit between two limits.
+
+    With `bayesian` false, priors only fix values. Methods take and return draws along a first axis.
+    """
+
+    def __init__(self, structures: list[Structure], parameters: list[Parameter], bayesian: bool) -> None:
+        self.structures, self.parameters, self.bayesian = structures, parameters, bayesian
+        ends = np.cumsum([0] + [len(structure.parameters) for structure in structures])
+        self.parts = [slice(start, stop) for start, stop in pairwise(ends)]
+        self.free = np.flatnonzero([parameter.prior.fixed is None for parameter in parameters])
+        self.fixed = np.array([parameter.prior.fixed or 0.0 for parameter in parameters])
+        self.priors = [_in_its_place(parameters[position]) for position in self.free]
+        self.low, self.high, start = (
+            np.array([(p.low, p.high, p.start) for p in parameters]).reshape(-1, 3)[self.free].T
+        )
+        if bayesian:
+            low, high = np.array([prior.support for prior in self.priors]).reshape(-1, 2).T
+            self.low, self.high = np.maximum(self.low, low), np.minimum(self.high, high)
+        self.bounded = np.isfinite(self.high)
+        self.span = np.where(self.bounded, self.high - self.low, 1)
+        share = (start - self.low) / self.span
+        share = np.where((share > 0) & (~self.bounded | (share < 1)), share, 0.5)
+        self.start: Floats = np.log(share / (1 - share * self.bounded))
+
+    def _undecoded(self, free: Floats) -> Floats:
+        values = np.empty((len(free), len(self.fixed)))
+        values[:] = self.fixed
+        # Stopping short of the limits keeps every precision finite.
+        shares = np.where(self.bounded, special.expit(np.clip(free, -60, 25)), np.exp(np.clip(free, -100, 100)))
+        values[:, self.free] = self.low + self.span * np.where(self.low < 0, np.maximum(shares, 1e-11), shares)
+        return values
+
+    def _decoded(self, values: Floats) -> Floats:
+        for structure, part in zip(self.structures, self.parts, strict=True):
+            values[:, part] = structure.decode(values[:, part])
+        return values
+
+    def values(self, free: Floats) -> Floats:
+        """All parameters, as they are reported."""
+        return self._decoded(self._undecoded(free))
+
+    def log_prior(self, free: Floats) -> Floats:
+        """The density of the free values."""
+        if not self.bayesian:
+            return np.zeros(len(free))
+        total = (free - 2 * np.logaddexp(0, free) * self.bounded).sum(1)
+        for prior, values in zip(self.priors, self._undecoded(free).T[self.free], strict=True):
+            total += prior.log_density(values)
+        return np.asarray(total)
+
+    def precision(self, values: Floats) -> tuple[Floats, Floats]:
+        """All structures' coefficients side by side, and the log determinant of their precision."""
+        pairs = [(structure, values[:, part]) for structure, part in zip(self.structures, self.parts, strict=True)]
+        coefficients = np.hstack([np.empty((len(values), 0)), *(s.coefficients(own) for s, own in pairs)])
+        return coefficients, sum((s.log_determinant(own) for s, own in pairs), np.zeros(len(values)))
+
+    def draw(self, rng: np.random.Generator, count: int) -> Floats:
+        """Values from the priors."""
+        values = np.tile(self.fixed, (count, 1))
+        for position, prior, low, high in zip(self.free, self.priors, self.low, self.high, strict=True):
+            values[:, position] = prior.draw(rng, count, low, high)
+        return self._decoded(values)

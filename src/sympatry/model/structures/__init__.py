@@ -1,0 +1,27 @@
+"""The structures that a random term can have."""
+
+import pandas as pd
+
+from sympatry.data.neighbours import Neighbours
+from sympatry.formula import RandomTerm
+from sympatry.model.structures.areas import Bym2, Intrinsic, Proper
+from sympatry.model.structures.base import Parameter, Structure, take_options
+from sympatry.model.structures.groups import Groups
+from sympatry.model.structures.times import Autoregression, RandomWalk
+
+__all__ = ["Parameter", "Structure", "build_structure"]
+
+
+def build_structure(term: RandomTerm, table: pd.DataFrame, neighbours: Neighbours | None, scale: float) -> Structure:
+    """`scale` is the size of a large effect on eta, which sets the default priors."""
+    if term.structure == "car":
+        kind = take_options(term, type=("intrinsic", "proper", "leroux"))["type"]
+        if kind == "intrinsic":
+            return Intrinsic(term, table, neighbours, scale)
+        return Proper(term, table, neighbours, scale, leroux=kind == "leroux")
+    take_options(term)
+    if term.structure == "bym2":
+        return Bym2(term, table, neighbours, scale)
+    if term.structure == "rw":
+        return RandomWalk(term, table, scale)
+    return Autoregression(term, table, scale) if term.structure == "ar1" else Groups(term, table, scale)

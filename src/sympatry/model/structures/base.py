@@ -1,0 +1,103 @@
+"""A structure is a normal law with a sparse precision over some units' effects."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Floats, Ints
+from sympatry.errors import SympatryError, suggestion
+from sympatry.formula import RandomTerm
+from sympatry.model.distributions import Distribution
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    prior: Distribution
+    start: float
+    low: float = 0.0
+    high: float = np.inf
+    extra_shape: float | None = None
+    """For a partial correlation: what its place in the matrix adds to the shape of an LKJ prior."""
+
+
+def sd_parameter(name: str, scale: float) -> Parameter:
+    """`scale` is an sd that would explain about all the variation that there is."""
+    return Parameter(name, Distribution("half_student_t", (3.0, float(f"{scale:.3g}"))), scale / 2)
+
+
+def share_parameter(name: str) -> Parameter:
+    return Parameter(name, Distribution("beta", (1.0, 1.0)), 0.5, high=1.0)
+
+
+class Entries(NamedTuple):
+    """One triangle of a precision: each entry adds `multiple` times coefficient number `which`."""
+
+    first: Ints
+    second: Ints
+    which: Ints
+    multiple: Floats
+
+
+def entries(*parts: tuple[Ints, Ints, Ints | int, Floats | float]) -> Entries:
+    first, second, which, multiple = map(
+        np.concatenate, zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
+    )
+    return Entries(first, second, which, multiple.astype(float))
+
+
+def take_options(term: RandomTerm, **choices: tuple[object, ...]) -> dict[str, object]:
+    """A term's options, each with its first choice as the default."""
+    for key, value in term.options.items():
+        if key not in choices:
+            raise SympatryError(f"{term.label} has no option {key!r}. {suggestion(key, choices)}")
+        if value not in choices[key]:
+            raise SympatryError(f"In {term.label}, {key}= cannot be {value!r}. {suggestion(str(value), choices[key])}")
+    return {key: term.options.get(key, options[0]) for key, options in choices.items()}
+
+
+class Structure(ABC):
+    """Unit g has the latent values `g * width` onwards. Methods take parameter values along a last axis."""
+
+    label: str
+    units: list[str]
+    effects: list[str]
+    """The names of what is reported for each unit."""
+    parameters: list[Parameter]
+    entries: Entries
+    index: Ints
+    """The unit of each training row."""
+    slopes: Floats
+    """(training rows, effects), and any further columns that `contribution` reads."""
+    width: int = 1
+    zero_sums: tuple[Ints, ...] = ()
+    """Sets of latent values that each sum to zero."""
+
+    @abstractmethod
+    def coefficients(self, values: Floats) -> Floats:
+        """From (draws, parameters) to the (draws, coefficients) of `entries`."""
+
+    @abstractmethod
+    def log_determinant(self, values: Floats) -> Floats:
+        """Of the precision. With zero sums: the log of its nonzero eigenvalues' product times the sets' sizes."""
+
+    @abstractmethod
+    def locate(self, table: pd.DataFrame) -> tuple[Ints, Floats]:
+        """`index` and `slopes` for other rows. A new unit is -1."""
+
+    def decode(self, values: Floats) -> Floats:
+        """From values that are free within their limits to those that are reported."""
+        return values
+
+    @property
+    def combination(self) -> Floats:
+        """(width, effects): how latent values make the reported effects."""
+        return np.eye(self.width)
+
+    def contribution(self, index: Ints, slopes: Floats, effects: Floats, values: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance (draws, rows) that the term adds to eta, given its effects (draws, units, effects)."""
+        mean = np.einsum("sie,ie->si", effects[:, index], slopes[:, : len(self.effects)] * (index >= 0)[:, None])
+        return mean, np.zeros((len(effects), 1))

@@ -1,0 +1,202 @@
+"""What a fitted one-response model answers, whichever engine fitted it."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Floats, Ints
+from sympatry.data.survey import Survey
+from sympatry.data.tables import TableSource
+from sympatry.engines.mcmc.runner import Draws, whole_number
+from sympatry.errors import SympatryError, listing, suggestion
+from sympatry.formula import describe_columns
+from sympatry.model.hierarchy_setup import HierarchySetup
+from sympatry.model.rows import Rows
+from sympatry.model.structures.areas import Areal
+from sympatry.model.structures.groups import Groups
+from sympatry.results.hypotheses import holds
+from sympatry.results.modelled import COLUMNS, Modelled
+from sympatry.results.storage import Labelled, Stored, used_columns
+
+if TYPE_CHECKING:
+    from sympatry.api import Model
+
+_LINK_VARIANCES = {"probit": 1.0, "logit": np.pi**2 / 3}
+
+
+class HierarchyResult(Modelled):
+    setup: HierarchySetup
+    bayesian: bool
+
+    def describe(self, model: "Model", setup: HierarchySetup) -> None:
+        self.model, self.setup, self.family = model, setup, model.law
+        self.labels = {"response": [setup.response.name], "term": setup.terms}
+        self.labels["parameter"] = [parameter.name for parameter in setup.parameters]
+        self.dimensions = {"beta": ("response", "term"), "parameters": ("parameter",)}
+        for position, structure in enumerate(setup.structures):
+            self.labels |= {f"unit_{position}": structure.units, f"effect_{position}": structure.effects}
+            self.dimensions[f"effects_{position}"] = (f"unit_{position}", f"effect_{position}")
+        self.hierarchy = setup.hierarchy(self.bayesian)
+
+    @abstractmethod
+    def fit_description(self) -> list[str]: ...
+
+    @abstractmethod
+    def _fit_again(self, model: "Model", setup: HierarchySetup) -> "HierarchyResult": ...
+
+    @abstractmethod
+    def derived(self, function: Callable[[Floats], Floats]) -> Floats:
+        """The estimate, se and interval of a function of the parameters' values (draws, parameters)."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.setup.table
+
+    def observed(self) -> pd.DataFrame:
+        return pd.DataFrame({self.setup.response.name: self.setup.response.y}, self.table.index)
+
+    def weights(self) -> Floats:
+        return self.setup.response.weights * self.setup.response.trials
+
+    def refit(self, rows: Ints) -> "HierarchyResult":
+        """The other rows stay in the model as unobserved, so their areas and times keep their places."""
+        hidden = np.ones(len(self.table), bool)
+        hidden[rows] = False
+        return self._fit_again(self.model, HierarchySetup(self.model, self.table, self.setup.neighbours, hidden))
+
+    def given(self, values: dict[str, float]) -> "HierarchyResult":
+        """The same model fitted again with some coefficients or parameters fixed, by name."""
+        priors = dict(self.model.priors) if isinstance(self.model.priors, Mapping) else {}
+        priors |= {name: f"fixed({value!r})" for name, value in zip(values, map(float, values.values()), strict=True)}
+        model = replace(self.model, priors=priors)
+        return self._fit_again(model, HierarchySetup(model, self.table, self.setup.neighbours, self.setup.hidden))
+
+    def linear_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
+        return self.setup.linear_predictor(rows, draws)
+
+    @property
+    def random_terms(self) -> list[str]:
+        return [structure.label for structure in self.setup.structures]
+
+    def positions(self, term: str | None) -> list[int]:
+        """The random terms with this label or this grouping column; or all."""
+        if not self.random_terms:
+            raise SympatryError("The model has no group or spatial term. Add one to its formula, such as (1 | site).")
+        wanted = "".join(str(term).split())
+        spellings = [
+            ("".join(t.label.split()), ":".join(t.grouping).replace(" ", "")) for t in self.model.parsed.random
+        ]
+        found = [position for position, names in enumerate(spellings) if term is None or wanted in names]
+        if not found:
+            raise SympatryError(f"The model has no random term {term!r}. {suggestion(str(term), self.random_terms)}")
+        return found
+
+    def group_effects(self, term: str | None = None) -> pd.DataFrame:
+        """Each group's, area's or time's deviation on the scale of eta, with the number of rows observed in it."""
+        tables = []
+        for position in self.positions(term):
+            structure, table = self.setup.structures[position], self.tabulate(f"effects_{position}")
+            table.columns = pd.Index(["unit", "effect", *table.columns[2:]])
+            counts = np.bincount(structure.index[self.setup.seen], minlength=len(structure.units))
+            table.insert(2, "rows", np.repeat(counts, len(structure.effects)))
+            table.insert(0, "term", structure.label)
+            tables.append(table)
+        return pd.concat(tables, ignore_index=True)
+
+    def icc(self) -> pd.DataFrame:
+        """Each group term's share of the variance of eta that the fixed terms leave, averaged over the rows.
+
+        The residual is sigma**2; the link's own variance for a binomial; log(1 + 1 / mean + dispersion) for counts.
+        """
+        setup, parts = self.setup, self.hierarchy.hyperparameters.parts
+        groups = [structure for structure in setup.structures if isinstance(structure, Groups)]
+        if not groups or len(groups) < len(setup.structures):
+            raise SympatryError("An intraclass correlation needs a model whose random terms are all like (1 | group).")
+        mean = np.nanmean(setup.response.y)
+
+        def shares(values: Floats) -> Floats:
+            moments = [group.slopes.T @ group.slopes / len(group.slopes) for group in groups]
+            terms = zip(groups, parts, moments, strict=True)
+            variances = np.array([(g.covariance(values[:, part]) * moment).sum((1, 2)) for g, part, moment in terms])
+            spread = self.family.variance(np.full(len(values), mean), self.hierarchy.theta(values))
+            link = self.family.link.name
+            residual = np.log1p(spread / mean**2) if link == "log" else _LINK_VARIANCES.get(link, spread)
+            return np.asarray((variances / (variances.sum(0) + residual)).T)
+
+        return pd.DataFrame(
+            dict(zip(COLUMNS, self.derived(shares), strict=False)), pd.Index(self.random_terms, name="term")
+        )
+
+    def probability(self, hypothesis: str) -> float:
+        """The probability of a comparison of coefficients and parameters, such as "month < 0" or "a - b > 0.5"."""
+        draws = self.all_draws()
+        names = self.labels["term"] + self.labels["parameter"]
+        values = np.hstack([draws["beta"][:, 0], draws["parameters"]])
+        return float(holds(hypothesis, dict(zip(names, values.T, strict=True))).mean())
+
+    def all_draws(self) -> Draws:
+        return self.parameter_draws()
+
+    def exceedance(
+        self, threshold: float, new: TableSource | Survey | None = None, type: str = "expected", offset: bool = True
+    ) -> "pd.Series[float]":
+        """Each row's probability of being above a threshold. With `offset=False` a count's value is a relative risk."""
+        table, rows = self.rows_for(new, type)
+        rows = rows if offset else replace(rows, offset=np.zeros(len(table)))
+        chances = [(draws[:, 0] > threshold).mean(0) for _, draws in self.drawn_chunks(rows, type)]
+        return pd.Series(np.concatenate(chances), table.index, name="probability")
+
+    def simulate(
+        self, draws: int = 100, new: TableSource | Survey | None = None, seed: int | None = None
+    ) -> pd.DataFrame:
+        """Draws from the predictive distribution, rows by draws. A new group is drawn afresh for each row."""
+        table, rows = self.rows_for(new, "observation")
+        rng, available = np.random.default_rng(seed), self.all_draws()
+        count = len(available["beta"])
+        chosen = rng.choice(count, whole_number("draws", draws, 1), replace=draws > count)
+        values = self.observation_draws(rows, {name: part[chosen] for name, part in available.items()}, rng)
+        return pd.DataFrame(values[:, 0].T, table.index)
+
+    def description(self) -> list[str]:
+        setup, unobserved = self.setup, int((~self.setup.seen).sum())
+        lines = [
+            f"Model: {self.model.formula}",
+            f"Family: {self.family.name} with {self.family.link.name} link",
+            f"Data: {len(self.table)} rows"
+            + (f", {unobserved} of them unobserved and predicted" if unobserved else ""),
+            *(f"  {line}" for line in describe_columns(self.model.parsed, self.table)),
+        ]
+        for structure in setup.structures:
+            if isinstance(structure, Areal):
+                graph, empty = structure.graph, len(structure.units) - len(np.unique(structure.index))
+                lines.append(
+                    f"  {structure.label}: {graph.size} areas ({empty} with no rows), {len(graph.first)} pairs of "
+                    f"neighbours, {len(graph.connected)} connected part(s), {(graph.neighbours == 0).sum()} island(s)"
+                )
+        priors = setup.priors_in_force(self.bayesian)
+        lines += ["Priors:" if self.bayesian else "Fixed:"] * bool(priors)
+        lines += [f"  {name} ~ {prior}" for name, prior in priors.items()]
+        if unused := [name for name in setup.given if name not in priors]:
+            lines.append(f"A fit by likelihood does not use the priors of {listing(unused)}; sample() does.")
+        return lines + self.fit_description()
+
+    def store(self, kind: str, facts: dict[str, Any], groups: dict[str, dict[str, Labelled]]) -> Stored:
+        model, setup = self.model, self.setup
+        assert model.parsed.response is not None
+        extra = [name for name in (model.trials, model.weights) if isinstance(name, str)]
+        tables = {
+            "rows": used_columns(
+                self.table, dict.fromkeys([*model.parsed.response.columns, *model.parsed.columns, *extra])
+            )
+        }
+        if setup.hidden is not None:
+            groups = groups | {"fold": {"hidden": (("row",), setup.hidden)}}
+        if setup.neighbours is not None:
+            tables["areas"] = pd.DataFrame(index=pd.Index(setup.neighbours.areas))
+            groups = groups | {"neighbours": {"edges": (("pair", "end"), setup.neighbours.edges)}}
+            facts = facts | {"areas_declared": setup.neighbours.declared}
+        return Stored(kind, facts | {"model": model.arguments(), "seconds": self.seconds}, tables, groups, self.labels)
