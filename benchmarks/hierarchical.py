@@ -105,7 +105,7 @@ def pymc_model(kind, table, edges):
                 pm.Uniform("mu", 0, 1000, initval=12),
                 (pm.Gamma(name, 0.01, 0.01, initval=0.1) for name in "ab"),
             )
-            theta = pm.Normal("effect", mu, tau=between, shape=table["unit"].max() + 1)
+            theta = pm.Normal("effect", mu, tau=between, shape=table["unit"].nunique())
             pm.Normal("y", theta[table["unit"].to_numpy()], tau=tau, observed=table["y"])
         elif kind == "line":
             effect = pm.Deterministic(

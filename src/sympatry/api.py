@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
@@ -19,6 +19,9 @@ from sympatry.results.community_posterior import CommunityPosterior
 from sympatry.results.hierarchy_fit import HierarchyFit
 from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.prior_predictive import prior_predictive
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Finished = TypeVar("Finished", bound=Result)
 
@@ -96,6 +99,14 @@ class Model(Specification):
         if isinstance(setup, CommunitySetup):
             return finished(CommunityPosterior.of(self, setup, run), started)
         return finished(HierarchyPosterior.of(self, setup, run), started)
+
+    def graph(
+        self, data: Survey | TableSource | None = None, format: str = "matplotlib", ax: "Axes | None" = None
+    ) -> "Axes | str":
+        """Draw the model's DAG, or with format="dot" give it as text. Data add sizes and the default priors."""
+        from sympatry.graph import show_graph
+
+        return show_graph(self, None if data is None else self._setup(data), format, ax)
 
     def prior_predictive(self, data: Survey | TableSource, draws: int = 100, seed: int | None = None) -> pd.DataFrame:
         """Responses drawn from the priors for the data's rows: rows by draws. For one response."""

@@ -87,7 +87,8 @@ class Areal(Structure):
         if (index < 0).any():
             unknown = [factor.labels[code] for code in np.unique(factor.codes[index < 0])]
             raise SympatryError(
-                f"The neighbours of {self.label} do not have {listing(unknown)}. {suggestion(unknown[0], self.units[:5000])} "
+                f"The neighbours of {self.label} do not have {listing(unknown)}. "
+                f"{suggestion(unknown[0], self.units[:5000])} "
                 "To predict an area, include it among the neighbours before fitting."
             )
         return index, np.ones((len(table), 1))
@@ -133,7 +134,7 @@ class Proper(Areal):
 
 
 class Bym2(Areal):
-    """sd (sqrt(1 - rho) v + sqrt(rho) u): independent v, and intrinsic u scaled to unit variance (Riebler et al. 2016)."""
+    """sd (sqrt(1 - rho) v + sqrt(rho) u): v independent, u intrinsic with unit variance (Riebler et al. 2016)."""
 
     width = 2
 
