@@ -16,6 +16,7 @@ from sympatry.results.community_posterior import CommunityPosterior
 from sympatry.results.hierarchy_fit import HierarchyFit
 from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.storage import Stored, read
+from sympatry.selection.model import restore as restore_selection
 from sympatry.sur.model import restore as restore_sur
 
 
@@ -35,6 +36,7 @@ def _hierarchy(stored: Stored) -> tuple[Model, HierarchySetup, Stored]:
 _RESTORERS: dict[str, Callable[[Stored], Result]] = {
     "one-response fit": lambda stored: HierarchyFit.restore(*_hierarchy(stored)),
     "one-response posterior": lambda stored: HierarchyPosterior.restore(*_hierarchy(stored)),
+    "selection function": restore_selection,
     "SUR fit": restore_sur,
     "community fit": lambda stored: CommunityFit.restore(*_community(stored)),
     "community posterior": lambda stored: CommunityPosterior.restore(*_community(stored)),

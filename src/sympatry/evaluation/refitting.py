@@ -1,6 +1,8 @@
 """Fits a model again without each fold, and predicts that fold."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,18 +27,24 @@ class Refit:
     """For SUR, the predictions on the scale on which the equations are fitted."""
 
 
-def _without(result: Result, name: str, fold: str, held_out: Mask) -> Refit:
+@contextmanager
+def explaining_fold(name: str, fold: str) -> Iterator[None]:
     try:
+        yield
+    except SympatryError as error:
+        raise SympatryError(
+            f"{name!r} cannot be cross-validated without fold {fold!r}, so try more folds, or other ones. {error}"
+        ) from error
+
+
+def _without(result: Result, name: str, fold: str, held_out: Mask) -> Refit:
+    with explaining_fold(name, fold):
         started = time.perf_counter()
         trained = result.refit(np.flatnonzero(~held_out))
         seconds = time.perf_counter() - started
         rows = result.table.iloc[held_out]
         transformed = trained.predict(rows, "link") if isinstance(trained, SURResult) else None
         return Refit(fold, trained.predict(rows), trained.converged, seconds, transformed)
-    except SympatryError as error:
-        raise SympatryError(
-            f"{name!r} cannot be cross-validated without fold {fold!r}, so try more folds, or other ones. {error}"
-        ) from error
 
 
 def refit_folds(result: Result, name: str, held_out: dict[str, Mask], jobs: int | None) -> list[Refit]:

@@ -11,6 +11,7 @@ from sympatry.cli.study.keys import SWITCH, TABLE, TEXT, TEXTS, WHOLE, Value, ch
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, suggestion
 from sympatry.results.base import Result
+from sympatry.selection.model import Selection
 from sympatry.sur.model import SUR
 
 Fitter: TypeAlias = Callable[[Survey | pd.DataFrame, int, int | None], Result]
@@ -28,11 +29,16 @@ class Kind:
 _SAMPLING = {"chains": WHOLE, "draws": WHOLE, "warmup": WHOLE}
 
 
-def _model(options: dict[str, Any]) -> Fitter:
+def _take_method(options: dict[str, Any]) -> tuple[str, dict[str, int]]:
     method = options.pop("method", "auto")
     sampling = {key: options.pop(key) for key in _SAMPLING if key in options}
     if sampling and method != "mcmc":
         raise SympatryError(f'{next(iter(sampling))} is for sampling. Add method = "mcmc".')
+    return method, sampling
+
+
+def _model(options: dict[str, Any]) -> Fitter:
+    method, sampling = _take_method(options)
     model = Model(**options)
     if method == "mcmc":
         return lambda data, seed, jobs: model.sample(data, seed=seed, jobs=jobs, **sampling)
@@ -43,6 +49,16 @@ def _sur(options: dict[str, Any]) -> Fitter:
     method = options.pop("method", "auto")
     model = SUR(**options)
     return lambda data, seed, jobs: model.fit(data, method)
+
+
+def _selection(options: dict[str, Any]) -> Fitter:
+    method, sampling = _take_method(options)
+    if method not in ("auto", "mcmc"):
+        raise SympatryError(f"A selection function has no method {method!r}. {suggestion(method, ['auto', 'mcmc'])}")
+    model = Selection(**options)
+    if method == "mcmc":
+        return lambda data, seed, jobs: model.sample(data, seed=seed, jobs=jobs, **sampling)
+    return lambda data, seed, jobs: model.fit(data)
 
 
 KINDS = {
@@ -58,6 +74,13 @@ KINDS = {
         | {"equations": TABLE, "restrictions": TEXTS, "covariance": Value((list,), "a list of rows of numbers")},
         ("equations",),
         _sur,
+    ),
+    "selection": Kind(
+        dict.fromkeys(["formula", "choice_set", "animal", "errors", "method"], TEXT)
+        | {"census": SWITCH, "priors": TABLE, "weights": Value((str, int, float), "a column or a number"), **_SAMPLING}
+        | {"sampling_fractions": Value((list,), "a list of two numbers")},
+        ("formula",),
+        _selection,
     ),
 }
 

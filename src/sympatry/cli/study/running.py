@@ -15,6 +15,7 @@ from sympatry.evaluation.folds import make_folds
 from sympatry.report import write_joint_report
 from sympatry.report.spreadsheet import write_csv
 from sympatry.results.base import Result
+from sympatry.selection.result import SelectionResult
 
 _MODEL_FILES = ("fit.nc", "coefficients.csv", "parameters.csv")
 
@@ -60,6 +61,7 @@ def _comparable(results: dict[str, Result]) -> list[dict[str, Result]]:
         for group in groups:
             first = next(iter(group.values()))
             same = first.observed().sort_index(axis=1).equals(result.observed().sort_index(axis=1))
+            same &= isinstance(first, SelectionResult) == isinstance(result, SelectionResult)
             if same and (first.weights() == result.weights()).all():
                 group[name] = result
                 break

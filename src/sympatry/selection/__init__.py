@@ -1,0 +1,1 @@
+"""Resource selection: logistic and discrete-choice models of used and available locations."""

@@ -1,0 +1,158 @@
+"""Selection functions as the one-response engines take them, for random slopes and for MCMC."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from sympatry.api import Model
+from sympatry.arrays import Floats, Mask
+from sympatry.data.columns import Columns
+from sympatry.errors import SympatryError, listing
+from sympatry.formula import Expr
+from sympatry.model.field import Field
+from sympatry.model.hierarchy_setup import HierarchySetup
+from sympatry.model.likelihood import Likelihood, Quadratic
+from sympatry.model.observations import Observations
+from sympatry.model.response import Response
+from sympatry.model.rows import Rows
+from sympatry.model.structures.base import sd_parameter
+from sympatry.model.structures.groups import Groups
+from sympatry.numerics.batched import triangle
+from sympatry.selection import choice
+from sympatry.selection.estimation import check_estimable, maximise
+from sympatry.selection.locations import Locations
+from sympatry.selection.points import NO_ANIMAL, Independent, Matched, Points
+
+
+def added_intercepts(locations: Locations) -> list[str]:
+    """A random intercept for each grouping that has slopes but none, in a logistic model of used and available points.
+
+    There the intercept is minus the log of the mean available w, so it must move with the slopes or they are biased.
+    """
+    model = locations.model
+    if model.choice_set or model.census:
+        return []
+    have = {term.grouping for term in model.parsed.random if term.slopes.intercept}
+    have |= {term[0].columns for term in model.parsed.fixed.terms if len(term) == 1}
+    lacking = dict.fromkeys(term.grouping for term in model.parsed.random if term.grouping not in have)
+    return [f"(1 | {':'.join(Expr('column', name).code for name in grouping)})" for grouping in lacking]
+
+
+class ChoiceLikelihood(Likelihood):
+    """Sets in a row with the same groups share one vector of coefficients: beta, then those groups' effects."""
+
+    def __init__(self, points: Matched, covariates: Floats, offset: Floats, field: Field) -> None:
+        super().__init__(covariates, offset, field)
+        firsts = points.starts[:-1]
+        changes = np.r_[True, np.diff(field.places[firsts], axis=0).any(1)]
+        self.places, self.slots = field.places[firsts[changes]], field.row_slots[firsts[changes]]
+        self.runs = choice.make_runs(points.used, points.starts, changes.cumsum() - 1)
+        self.values = np.ascontiguousarray(np.vstack([covariates.T, field.loads.T]))
+        self.pairs = triangle(self.places.shape[1])
+
+    def _coefficients(self, beta: Floats, u: Floats) -> Floats:
+        coefficients = np.empty((len(self.places), len(self.values)))
+        coefficients[:, : len(beta)], coefficients[:, len(beta) :] = beta, u[self.places]
+        return coefficients
+
+    def _gathered(self, by_group: Floats) -> tuple[Floats, Floats]:
+        size, u_part = self.covariates.shape[1], np.zeros(self.field.size)
+        np.add.at(u_part, self.places, by_group[:, size:])
+        return by_group[:, :size].sum(0), u_part
+
+    def expand(self, beta: Floats, u: Floats, theta: float) -> Quadratic:
+        coefficients, size = self._coefficients(beta, u), len(beta)
+        scores, lower = np.zeros_like(coefficients), np.zeros((*coefficients.shape, len(self.values)))
+        value = choice.expand(self.runs, self.values, self.offset, coefficients, scores, lower)
+        among_beta, across = lower[:, :size, :size].sum(0), np.zeros((size, self.field.size))
+        among_u = np.zeros(len(self.field.times))
+        np.add.at(across.T, self.places, lower[:, size:, :size])
+        np.add.at(among_u, self.slots, lower[:, size + self.pairs.second, size + self.pairs.first])
+        return Quadratic(value, *self._gathered(scores), among_beta + np.tril(among_beta, -1).T, across, among_u)
+
+    def trace_slopes(self, beta: Floats, u: Floats, theta: float, covariance: Floats) -> tuple[Floats, Floats]:
+        variances, axes = np.linalg.eigh(self.pairs.unpack(covariance[self.slots]))
+        directions = np.ascontiguousarray(axes.swapaxes(1, 2) * np.sqrt(np.maximum(variances, 0))[:, :, None])
+        coefficients = self._coefficients(beta, u)
+        slopes = np.zeros_like(coefficients)
+        choice.add_trace_slopes(self.runs, self.values, self.offset, coefficients, directions, slopes)
+        return self._gathered(slopes)
+
+    def kernel(self) -> tuple[int, Floats, Floats]:
+        return choice.sampler_kernel().address, self.runs.used, self.runs.starts.astype(float)
+
+
+class SelectionSetup(HierarchySetup):
+    """Its rows are the `points`, in their order. Transforms such as scale() are learnt on the user's table."""
+
+    model: Model
+
+    def __init__(self, locations: Locations) -> None:
+        selection, points = locations.model, locations.points
+        ending = " - 1" if selection.choice_set else "".join(f" + {term}" for term in added_intercepts(locations))
+        self.model = Model(selection.formula + ending, "binomial", priors=selection.priors)
+        table = self._with_animals(locations)
+        if isinstance(points, Independent) and self.model.parsed.random and (points.animal == NO_ANIMAL).any():
+            points = points.with_own_pools()
+        self.points: Points = points
+        self.table, self.neighbours, self.hidden = table.take(points.rows), None, None
+        if selection.animal and points is not locations.points:
+            self.table[selection.animal] = pd.Categorical.from_codes(points.animal, pd.Index(locations.animals))
+        self.terms, values = locations.design.names, points.take(locations.design.values)
+        check_estimable(points, values, self.terms)
+        self.design, self.seen = replace(locations.design, values=values.T), np.ones(len(points.rows), bool)
+        self.response = Response(str(selection.response), points.used, np.ones(len(self.seen)), points.weight)
+        self.observations = Observations(self.model.law, points.used[None], points.weight)
+        level = self.model.law.start(self.observations.y, self.observations.cell_weights)[0]
+        self.level, self.scale = 0.0 if selection.choice_set else float(level[0]), 1.0
+        self.groups = [self._arranged(Groups(term, table, self.scale)) for term in self.model.parsed.random]
+        self.structures = list(self.groups)
+        units, slopes = [groups.index for groups in self.groups], [groups.slopes for groups in self.groups]
+        self.training = Rows(self.design.values, points.offset, self.response.trials, units, slopes)
+        self._assign_priors()
+        self._whiten()
+
+    def _with_animals(self, locations: Locations) -> pd.DataFrame:
+        """The columns that are read, with the shared available points lent to the first animal."""
+        selection = locations.model
+        columns = {name: Columns(locations.table).cells(name).array for name in selection.columns}
+        if selection.animal:
+            codes = np.maximum(locations.animal, 0)
+            columns[selection.animal] = pd.Categorical.from_codes(codes, pd.Index(locations.animals))
+        return pd.DataFrame(columns, locations.table.index, copy=False)
+
+    def _arranged(self, groups: Groups) -> Groups:
+        points = self.points
+        if isinstance(points, Matched) and points.varies(groups.index):
+            raise SympatryError(
+                f"The groups of {groups.label} differ within a choice set. If set ids are reused between animals, "
+                "give animal=. Otherwise group by something that each set has one of."
+            )
+        groups.index, groups.slopes = groups.grouping.locate(self.table), points.take(groups.slopes).T
+        if not isinstance(points, Matched):
+            self._check_identified(groups.label, groups.width == 1, groups.index)
+            return groups
+        spreads = np.sqrt(np.mean(groups.slopes**2, axis=0))
+        if not spreads.all():
+            raise SympatryError(
+                f"In {groups.label}, {listing(np.array(groups.effects)[spreads == 0])} is constant within every choice "
+                "set, so it cannot affect which point is used. Give slopes alone, as in (0 + x | animal)."
+            )
+        # A slope is large or small by how much its covariate differs within a set.
+        for k, spread in enumerate(spreads):
+            groups.parameters[k] = sd_parameter(groups.parameters[k].name, self.scale / spread)
+        return groups
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        if not isinstance(self.points, Matched):
+            return super().likelihood
+        offset = self.training.offset + self.design.values @ self.origin
+        return ChoiceLikelihood(self.points, self.covariates, offset, self.field)
+
+    def separated(self, among: Mask) -> list[str]:
+        values = np.ascontiguousarray(self.design.values.T[among])
+        unbounded = maximise(self.points, values, self.intercept and bool(among[0])).unbounded
+        return list(np.array(self.terms)[among][unbounded])

@@ -1,0 +1,170 @@
+"""Selection functions from the one-response engines: with random slopes, or sampled."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Floats, Ints
+from sympatry.engines.mcmc.runner import Draws, Run
+from sympatry.errors import listing
+from sympatry.model.rows import Rows
+from sympatry.numerics.threads import one_blas_thread
+from sympatry.results.hierarchy import HierarchyResult
+from sympatry.results.hierarchy_fit import HierarchyFit
+from sympatry.results.hierarchy_posterior import HierarchyPosterior
+from sympatry.results.storage import Stored
+from sympatry.selection.estimation import estimate
+from sympatry.selection.fit import SelectionFit
+from sympatry.selection.hierarchy import SelectionSetup, added_intercepts
+from sympatry.selection.locations import Locations
+from sympatry.selection.result import SelectionResult
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_ROWS_AT_ONCE = 1000
+
+
+class Hierarchical(SelectionResult):
+    def __init__(self, locations: Locations, setup: SelectionSetup, engine: HierarchyResult) -> None:
+        super().__init__(locations)
+        self.setup, self.points, self.engine, self.converged = setup, setup.points, engine, engine.converged
+        self.beta = engine.statistics("beta")[0, 0]
+
+    def coefficients(self) -> pd.DataFrame:
+        return self.engine.coefficients()
+
+    def parameters(self) -> pd.DataFrame:
+        return self.engine.parameters()
+
+    def group_effects(self, term: str | None = None) -> pd.DataFrame:
+        """Each animal's deviation from the population's coefficients."""
+        return self.engine.group_effects(term)
+
+    def probability(self, hypothesis: str) -> float:
+        """The probability of a comparison of coefficients and parameters, such as "width > 0"."""
+        return self.engine.probability(hypothesis)
+
+    def by_animal(self) -> pd.DataFrame:
+        """With random terms of the animal, `pooled` is its coefficient in this model, drawn towards the population's."""
+        table = super().by_animal()
+        own = [groups.label for groups in self.setup.groups if groups.grouping.grouping == (self.model.animal,)]
+        if own:
+            effects = pd.concat(map(self.group_effects, own)).set_index(["unit", "effect"])["estimate"]
+            deviations = effects.reindex(pd.MultiIndex.from_frame(table[["animal", "term"]]), fill_value=0)
+            table.insert(len(table.columns) - 2, "pooled", table["population"] + deviations.to_numpy())
+        return table
+
+    @property
+    def _estimates(self) -> Draws:
+        return {name: self.engine.statistics(name)[:1] for name in self.engine.dimensions}
+
+    def _rows(self, table: pd.DataFrame) -> Rows:
+        located = [groups.locate(table) for groups in self.setup.groups]
+        for groups, (_, slopes) in zip(self.setup.groups, located, strict=True):
+            if self.relative and groups.effects[0] == "Intercept":
+                slopes[:, 0] = 0
+        return replace(super()._rows(table), units=[units for units, _ in located], slopes=[s for _, s in located])
+
+    def _drawn(self, rows: Rows, draws: Draws) -> Floats:
+        """(draws, rows). Rows that name no units are the population's."""
+        if not rows.units:
+            return np.asarray(draws["beta"][:, 0] @ rows.covariates.T + rows.offset)
+        return self.setup.linear_predictor(rows, draws)[0][:, 0]
+
+    def _log_w(self, rows: Rows, reference: Rows | None, coverage: float | None) -> Floats:
+        known = any((units >= 0).any() for units in rows.units + (reference.units if reference else []))
+        if not known and not self.engine.bayesian:
+            return super()._log_w(rows, reference, coverage)
+
+        def contrast(part: slice, draws: Draws) -> Floats:
+            return self._drawn(rows[part], draws) - (self._drawn(reference[part], draws) if reference else 0)
+
+        values = contrast(slice(None), self._estimates)
+        if coverage is None:
+            return values
+        tails, draws = [(1 - coverage) / 2, (1 + coverage) / 2], self.engine.parameter_draws()
+        parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(len(rows.offset), 1), _ROWS_AT_ONCE))
+        return np.vstack([values, np.hstack([np.quantile(contrast(part, draws), tails, axis=0) for part in parts])])
+
+    def _fitted(self) -> Floats:
+        return np.asarray(self._drawn(self.setup.training, self._estimates)[0])
+
+    def fit_description(self) -> list[str]:
+        lines = [f"Added {term}, without which the slopes would be biased" for term in added_intercepts(self.locations)]
+        priors = self.setup.priors_in_force(self.engine.bayesian)
+        if priors:
+            lines += ["Priors:" if self.engine.bayesian else "Fixed:", *(f"  {n} ~ {p}" for n, p in priors.items())]
+        if unused := [name for name in self.setup.given if name not in priors]:
+            lines.append(f"Only sample() uses the priors of {listing(unused)}.")
+        self.engine.seconds = self.seconds
+        return lines + self.engine.fit_description()
+
+    def cautions(self) -> list[str]:
+        cautions = super().cautions() + self.engine.cautions()
+        if len(self.locations.animals) > 1 and not self.setup.groups and self.model.errors != "classical":
+            cautions.append(
+                "Intervals from sample(), or with priors=, are not clustered, so they are too narrow if animals differ. "
+                f"Add random slopes such as (0 + x | {self.model.animal}), or accept that with errors='classical'."
+            )
+        return cautions
+
+    def stored(self) -> Stored:
+        return self.store(self.engine.stored())
+
+
+class MixedFit(Hierarchical, SelectionFit):
+    method = "maximum likelihood (Laplace)"
+
+    def __init__(self, locations: Locations, setup: SelectionSetup, engine: HierarchyFit) -> None:
+        super().__init__(locations, setup, engine)
+        self.loglik, self.parameter_count, free = engine.loglik, engine.parameter_count, len(engine.free)
+        self.covariance = setup.change @ engine.covariance[free:, free:] @ setup.change.T
+
+    @staticmethod
+    def _set_up(locations: Locations) -> SelectionSetup:
+        """The fit without random terms finds any separation, and is where the engine starts."""
+        with one_blas_thread():
+            setup = SelectionSetup(locations)
+            values, names = setup.design.values.T[setup.free], np.array(setup.terms)[setup.free].tolist()
+            setup.origin[setup.free] = estimate(setup.points, values, names, setup.intercept).beta
+        return setup
+
+    @classmethod
+    def of(cls, locations: Locations) -> "MixedFit":
+        setup = cls._set_up(locations)
+        return cls(locations, setup, HierarchyFit.of(setup.model, setup, "laplace"))
+
+    @classmethod
+    def restore(cls, locations: Locations, stored: Stored) -> "MixedFit":
+        setup = cls._set_up(locations)
+        return cls(locations, setup, HierarchyFit.restore(setup.model, setup, stored))
+
+
+class SelectionPosterior(Hierarchical):
+    method = "MCMC"
+    engine: HierarchyPosterior
+
+    @classmethod
+    def of(cls, locations: Locations, run: Run) -> "SelectionPosterior":
+        setup = SelectionSetup(locations)
+        return cls(locations, setup, HierarchyPosterior.of(setup.model, setup, run))
+
+    @classmethod
+    def restore(cls, locations: Locations, stored: Stored) -> "SelectionPosterior":
+        setup = SelectionSetup(locations)
+        return cls(locations, setup, HierarchyPosterior.restore(setup.model, setup, stored))
+
+    def refit(self, rows: Ints) -> "SelectionPosterior":
+        return self.of(Locations(self.model, self.table.iloc[rows]), self.engine.run)
+
+    @property
+    def draws(self) -> "xr.DataTree":
+        """The posterior, as ArviZ reads it."""
+        return self.engine.draws
+
+    def diagnostics(self) -> pd.DataFrame:
+        """Bulk ESS and rank R-hat of every quantity on which convergence is judged."""
+        return self.engine.diagnostics()

@@ -1,0 +1,254 @@
+"""What every fitted selection function answers, however it was fitted."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from sympatry.arrays import Floats
+from sympatry.data.columns import Columns, holds_numbers
+from sympatry.data.survey import Survey
+from sympatry.data.tables import TableSource
+from sympatry.engines.mcmc.runner import whole_number
+from sympatry.errors import SympatryError, SympatryWarning
+from sympatry.families import find_family
+from sympatry.formula import describe_columns
+from sympatry.model.rows import Rows, total_offset
+from sympatry.results.base import Result, rows_of
+from sympatry.results.storage import Stored, used_columns
+from sympatry.selection import choice
+from sympatry.selection.animals import own_estimates
+from sympatry.selection.locations import Locations, read_animals, sort_into_sets
+from sympatry.selection.residuals import worm_table
+from sympatry.sur.result import check_choice
+
+Habitat: TypeAlias = Mapping[str, Any] | pd.DataFrame
+"""Values of some covariates. The others take their typical values."""
+
+PREDICTIONS = ("expected", "link", "choice")
+LIMITS = ["estimate", "lower", "upper"]
+_CURVE_POINTS = 60
+
+
+class SelectionResult(Result):
+    beta: Floats
+    covariance: Floats
+    degrees: float = np.inf
+    """Of the t distribution behind intervals."""
+
+    def __init__(self, locations: Locations) -> None:
+        self.locations, self.model, self.family = locations, locations.model, find_family("binomial")
+        self.terms, self.points = locations.design.names, locations.points
+        self.counts = locations.counts
+        """Of rows, animals and choice sets, with the sets that lack a used or an available point."""
+        self.relative = not (self.model.census or self.model.sampling_fractions)
+        """Whether w(x) is known only up to a constant."""
+
+    @abstractmethod
+    def fit_description(self) -> list[str]: ...
+
+    @abstractmethod
+    def _fitted(self) -> Floats:
+        """The linear predictor of the `points`."""
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.locations.table
+
+    def observed(self) -> pd.DataFrame:
+        return pd.DataFrame({str(self.model.response): self.locations.used}, self.table.index)
+
+    def _rows(self, table: pd.DataFrame) -> Rows:
+        covariates = self.locations.design.matrix(table)
+        if self.relative and self.locations.intercept:
+            covariates[:, 0] = 0  # it only reflects how many available points were drawn
+        return Rows(covariates, total_offset(self.model.parsed, table), np.ones(len(table)), [])
+
+    def _log_w(self, rows: Rows, reference: Rows | None, coverage: float | None) -> Floats:
+        """log w, less that of the reference: one row of estimates, and with a coverage two of limits."""
+        x = rows.covariates - (reference.covariates if reference else 0)
+        estimate = x @ self.beta + rows.offset - (reference.offset if reference else 0)
+        if coverage is None:
+            return np.asarray(estimate[None])
+        se = np.sqrt(np.maximum((x @ self.covariance * x).sum(1), 0))
+        reach = special.stdtrit(self.degrees, (1 + coverage) / 2) * se
+        return np.array([estimate, estimate - reach, estimate + reach])
+
+    def log_w(self, table: pd.DataFrame) -> Floats:
+        """For a census, the log odds of use."""
+        return np.asarray(self._log_w(self._rows(table), None, None)[0])
+
+    def predict(
+        self, new: TableSource | Survey | None = None, type: str = "expected", interval: float | None = None
+    ) -> pd.DataFrame:
+        """The selection function w(x) of each row. A known animal has its own random slopes; others, the population's.
+
+        type: "expected" is the relative w(x), without the intercept; with sampling fractions or for a census it is the
+            probability of use. "link" is its log (for a census, its logit). "choice" is each row's chance of being
+            the one point chosen from its set.
+        """
+        check_choice("prediction of type", type, PREDICTIONS)
+        _check_coverage(interval)
+        table = self.table if new is None else rows_of(new, self.table)
+        values = self._log_w(self._rows(table), None, interval)
+        if type == "choice":
+            if self.model.choice_set is None or interval is not None:
+                raise SympatryError("type='choice' is for a model with choice_set=, and has no interval.")
+            values = self._within_sets(table, self.model.choice_set, values[0])[None]
+        elif type == "expected":
+            values = special.expit(values) if self.model.census else _exponential(values)
+        frames = [pd.DataFrame({str(self.model.response): part}, table.index) for part in values]
+        return pd.concat(frames, axis=1, keys=LIMITS) if interval else frames[0]
+
+    def _within_sets(self, table: pd.DataFrame, name: str, eta: Floats) -> Floats:
+        animal = self.model.animal if self.model.animal in table else None
+        rows, starts = sort_into_sets(table, name, read_animals(table, animal, False)[1])
+        one_each, chances = np.zeros((2, len(table)))
+        one_each[starts[:-1]] = 1
+        choice.set_chances(eta[rows], one_each, starts, chances)
+        return chances[np.argsort(rows)]
+
+    @cached_property
+    def typical(self) -> dict[str, Any]:
+        """Each covariate's mean over the available points; its commonest value if it is a factor or only 0 and 1."""
+        source, values = Columns(self.table), {}
+        for name in dict.fromkeys([*self.model.covariates, *self.model.parsed.fixed.columns]):
+            cells = source.cells(name)[self.locations.used == 0]
+            values[name] = cells.mean() if self.is_continuous(name) else cells.mode().iloc[0]
+        return values
+
+    def is_continuous(self, covariate: str) -> bool:
+        cells = Columns(self.table).cells(covariate)
+        coded = any(covariate in factor.columns for factor in self.locations.design.levels)
+        return holds_numbers(cells) and not coded and cells.nunique() > 2
+
+    def completed(self, habitat: Habitat | None) -> pd.DataFrame:
+        """A table of habitats, in which the covariates that are not given are typical."""
+        if not isinstance(habitat, pd.DataFrame):
+            if not isinstance(habitat, Mapping | None):
+                raise SympatryError("Give a habitat as values by name, such as {'width': 10}, or as a DataFrame.")
+            for name in habitat or ():
+                check_choice("covariate", name, [*self.typical, *self.model.id_columns])
+            try:
+                habitat = pd.DataFrame(
+                    dict(habitat or {}), None if any(map(np.ndim, (habitat or {}).values())) else [0]
+                )
+            except ValueError as error:
+                raise SympatryError("Give each covariate one value, or lists of the same length.") from error
+        return habitat.assign(**{name: value for name, value in self.typical.items() if name not in habitat})
+
+    def selection_strength(
+        self,
+        habitat: Habitat | None = None,
+        reference: Habitat | None = None,
+        interval: float = 0.95,
+        log: bool = False,
+    ) -> pd.DataFrame:
+        """Relative selection strength, w(habitat) / w(reference), with its interval; or with `log`, its logarithm.
+
+        Covariates that are not given are typical. With no habitat, it is the strength of one unit more of each term.
+        For a census it is an odds ratio.
+        """
+        _check_coverage(interval or 0.0)
+        if habitat is None:
+            if reference is not None:
+                raise SympatryError("Give the habitat to set against the reference, such as {'width': 10}.")
+            kept = [name != "Intercept" for name in self.terms]
+            keys, count = pd.DataFrame({"term": np.array(self.terms)[kept]}), sum(kept)
+            values = self._log_w(Rows(np.eye(len(kept))[kept], np.zeros(count), np.ones(count), []), None, interval)
+        else:
+            keys, against = self.completed(habitat), self.completed(reference)
+            if len(against) not in (1, len(keys)):
+                raise SympatryError(f"The reference must be one habitat, or one for each of the {len(keys)}.")
+            against = against.iloc[np.arange(len(keys)) % len(against)]
+            animals = {name: keys[name].array for name in self.model.id_columns if name in keys and name not in against}
+            values = self._log_w(self._rows(keys), self._rows(against.assign(**animals)), interval)
+        return keys.assign(**dict(zip(LIMITS, values if log else _exponential(values), strict=True)))
+
+    def curve(self, covariate: str) -> pd.DataFrame:
+        """The population's log w along one covariate, less that of the typical available point, with a 95 % interval."""
+        check_choice("covariate", covariate, self.typical)
+        cells = Columns(self.table).cells(covariate)
+        if self.is_continuous(covariate):
+            values = np.linspace(cells.min(), cells.max(), _CURVE_POINTS).tolist()
+        else:
+            values = cells.drop_duplicates().sort_values().tolist()
+        table = self.selection_strength({covariate: values}, log=True)
+        return table[LIMITS].assign(covariate=covariate, value=values)[["covariate", "value", *LIMITS]]
+
+    @cached_property
+    def _own_estimates(self) -> pd.DataFrame:
+        return own_estimates(self.locations)
+
+    def by_animal(self) -> pd.DataFrame:
+        """Each animal's estimates from its own points, beside the population's. `reason` says why one is missing."""
+        table = self._own_estimates.copy()
+        table.insert(len(table.columns) - 1, "population", np.tile(self.beta, len(self.locations.animals)))
+        return table
+
+    def residuals(self, seed: int = 0) -> "pd.Series[float]":
+        """Randomised quantile residuals, standard normal if the model is right.
+
+        The logistic model has one for each row. Discrete choice has one for each used point, from its place among its
+        set's points in order of w.
+        """
+        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        rows, uniform = self.points.uniform_residuals(self._fitted(), rng)
+        order = np.argsort(rows, kind="stable")
+        normal = special.ndtri(np.clip(uniform[order], 1e-16, 1 - 1e-16))
+        return pd.Series(normal, self.table.index[rows[order]], name="residual")
+
+    def worm(self, seed: int = 0) -> pd.DataFrame:
+        """The sorted residuals' deviations from their normal quantiles, with a pointwise 95 % band."""
+        return worm_table(self.residuals(seed).to_numpy())
+
+    def description(self) -> list[str]:
+        model = self.model
+        lines = [f"Resource selection, {model.kind}: {model.formula}", *self.locations.description()]
+        lines += [f"  {line}" for line in describe_columns(replace(model.parsed, random=()), self.table)]
+        if model.weights:
+            given = model.weights
+            lines.append(f"Weights: {given}" if isinstance(given, str) else f"Weight of an available point: {given:g}")
+        if model.sampling_fractions:
+            lines.append(
+                "Predictions: the probability of use, exp(x' beta). The intercept is corrected for the sampling "
+                "fractions P_u = {:g} and P_a = {:g}".format(*model.sampling_fractions)
+            )
+        elif model.census:
+            lines.append("Predictions: the probability of use, from a census of used and unused units")
+        else:
+            lines.append("Predictions: the relative w(x) = exp(x' beta), with no intercept; not a probability")
+        return lines + self.fit_description()
+
+    def cautions(self) -> list[str]:
+        cautions = list(self.locations.cautions)
+        if self.model.sampling_fractions and (above := int((self.log_w(self.table) > 0).sum())):
+            cautions.append(
+                f"The probability of use exceeds 1 for {above} rows. Check the sampling fractions, or leave them out "
+                "and read w(x) as relative."
+            )
+        return cautions
+
+    def store(self, stored: Stored) -> Stored:
+        facts = stored.facts | {"selection": self.model.arguments(), "seconds": self.seconds}
+        tables = {"rows": used_columns(self.table, self.model.columns)}
+        return replace(stored, kind="selection function", facts=facts, tables=tables)
+
+
+def _check_coverage(interval: object) -> None:
+    if interval is not None and not (isinstance(interval, float) and 0 < interval < 1):
+        raise SympatryError(f"interval is a coverage between 0 and 1, such as 0.95, not {interval!r}.")
+
+
+def _exponential(logs: Floats) -> Floats:
+    if (np.abs(logs[0]) > 700).any():
+        message = "Some w(x) are too far from 1 to hold as numbers. Ask for their logs, or centre the covariates."
+        warnings.warn(message, SympatryWarning, stacklevel=3)
+    with np.errstate(over="ignore"):
+        return np.exp(logs)
