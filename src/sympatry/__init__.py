@@ -12,8 +12,16 @@ if TYPE_CHECKING:
     from sympatry.data.survey import read_survey as read_survey
     from sympatry.evaluation import compare as compare
     from sympatry.evaluation import cross_validate as cross_validate
+    from sympatry.evaluation.fields import field as field
+    from sympatry.evaluation.fields import field_draws as field_draws
+    from sympatry.evaluation.predictive_checks import predictive_check as predictive_check
     from sympatry.evaluation.ranking import rank_equations as rank_equations
+    from sympatry.evaluation.shrinkage import shrinkage as shrinkage
     from sympatry.loading import load as load
+    from sympatry.selection.model import Selection as Selection
+    from sympatry.selection.tracks.covariates import add_covariates as add_covariates
+    from sympatry.selection.tracks.movement import MovementKernel as MovementKernel
+    from sympatry.selection.tracks.reading import read_track as read_track
     from sympatry.sur.model import SUR as SUR
 
 __version__ = "0.1.0"
@@ -22,13 +30,21 @@ __version__ = "0.1.0"
 _HOMES = {
     "Model": "api",
     "SUR": "sur.model",
+    "Selection": "selection.model",
+    "MovementKernel": "selection.tracks.movement",
+    "add_covariates": "selection.tracks.covariates",
+    "read_track": "selection.tracks.reading",
     "Neighbours": "data.neighbours",
     "Survey": "data.survey",
     "compare": "evaluation",
     "cross_validate": "evaluation",
+    "field": "evaluation.fields",
+    "field_draws": "evaluation.fields",
     "load": "loading",
+    "predictive_check": "evaluation.predictive_checks",
     "rank_equations": "evaluation.ranking",
     "read_survey": "data.survey",
+    "shrinkage": "evaluation.shrinkage",
 }
 
 __all__ = ["SympatryError", "SympatryWarning"]

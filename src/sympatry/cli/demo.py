@@ -38,8 +38,9 @@ def demo(name: str = "peatland", /, *, out: Path = Path("sympatry-demo"), force:
     with cautions_once() as show:
         show(f"{study.title}\n{study.introduction}")
         subject = study.analyse(tables, announce)
-        write_report(subject, report, study.title, study.introduction)
+        conclusion = study.conclude(subject)
+        write_report(subject, report, study.title, f"{study.introduction} {conclusion}".strip())
         for path, table in files.items():
             write_csv(table, path)
-        show(f"\n{subject.summary()}")
+        show(f"\n{subject.summary()}\n\n{conclusion}".rstrip())
     print(f"Wrote the simulated tables and {report}. Open it in a browser.")

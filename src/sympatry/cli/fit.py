@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from sympatry.cli.one_response import named_priors, read_rows
 from sympatry.cli.outputs import check_outputs
 from sympatry.cli.terminal import cautions_once, typed
 from sympatry.errors import SympatryError
@@ -15,6 +16,10 @@ def _refuse(options: dict[str, object], reason: str) -> None:
     for name, value in options.items():
         if value is not None:
             raise SympatryError(f"--{name} {reason}")
+
+
+def _number_or_column(text: str | None) -> int | str | None:
+    return int(text) if text is not None and text.removeprefix("-").isdecimal() else text
 
 
 def fit(
@@ -31,8 +36,12 @@ def fit(
     id: str | None = None,
     categorical: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     no_pooling: bool = False,
+    neighbours: Path | None = None,
+    trials: str | None = None,
+    weights: str | None = None,
     priors: str | None = None,
-    method: Literal["auto", "variational", "classic", "mcmc"] = "auto",
+    prior: list[str] | None = None,
+    method: Literal["auto", "variational", "classic", "laplace", "reml", "mcmc"] = "auto",
     chains: int | None = None,
     draws: int | None = None,
     warmup: int | None = None,
@@ -68,8 +77,16 @@ def fit(
         Columns of numbers that are levels of a factor.
     no_pooling
         Estimate each species on its own, as in the classic GLLVM.
+    neighbours
+        For car() and bym2(), an edge list, a matrix or a file of polygons.
+    trials
+        For one binomial response, the column of trials, or their number.
+    weights
+        For one response, the column of weights.
     priors
         hmsc, for the priors of Hmsc.
+    prior
+        For one response, such as "month=normal(0, 1)". Repeat it for each parameter.
     method
         mcmc samples the posterior; the others fit by likelihood.
     chains
@@ -91,12 +108,12 @@ def fit(
     """
     from sympatry.api import Model
     from sympatry.data.survey import Survey, read_survey
-    from sympatry.data.tables import read_table
     from sympatry.evaluation import cross_validate
     from sympatry.evaluation.folds import make_folds
     from sympatry.report.spreadsheet import write_csv
 
-    trait_formula, id, folds, by = (None if text is None else typed(text) for text in (trait_formula, id, folds, by))
+    texts = trait_formula, id, folds, by, trials, weights
+    trait_formula, id, folds, by, trials, weights = (None if text is None else typed(text) for text in texts)
     factors = [name.strip() for names in categorical or () for name in typed(names).split(",")]
     if method != "mcmc":
         _refuse({"chains": chains, "draws": draws, "warmup": warmup}, "is for sampling. Add --method mcmc.")
@@ -106,8 +123,24 @@ def fit(
         _refuse({"traits": traits}, 'needs --trait-formula to say which traits to use, such as "~ height".')
     if traits is None:
         _refuse({"trait-formula": trait_formula}, "needs --traits, the file that has them.")
-    model = Model(typed(formula), family, link, trait_formula, pooling=not no_pooling, priors=priors)
-    if model.parsed.response is not None:
+    if prior is not None:
+        _refuse({"priors": priors}, "is for a species table, and --prior for one response. Leave one of them out.")
+    model = Model(
+        typed(formula),
+        family,
+        link,
+        trait_formula,
+        pooling=not no_pooling,
+        priors=priors if prior is None else named_priors(prior),
+        trials=_number_or_column(trials),
+        weights=weights,
+    )
+    if model.parsed.response is None:
+        _refuse(
+            {"neighbours": neighbours, "trials": trials, "weights": weights, "prior": prior},
+            'is for one response. Name it in the formula, as in "y ~ x".',
+        )
+    else:
         _refuse({"sites": sites, "traits": traits, "id": id}, "is for a species table, but the formula has a response.")
     table, saved, report = (out.expanduser() / name for name in ("coefficients.csv", "fit.nc", "report.html"))
     check_outputs([table, saved, report], force)
@@ -116,9 +149,9 @@ def fit(
         data = (
             read_survey(species, sites, traits, id=id, categorical=factors)
             if model.parsed.response is None
-            else read_table(species, categorical=factors)
+            else read_rows(model, species, neighbours, factors)
         )
-        split = int(folds) if folds is not None and folds.removeprefix("-").isdecimal() else folds
+        split = _number_or_column(folds)
         make_folds(data.sites if isinstance(data, Survey) else data, split, by, seed or 0)  # fails before a long fit
         result = (
             model.sample(data, 4 if chains is None else chains, draws, warmup, seed, jobs)

@@ -13,7 +13,8 @@ from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns, holds_numbers
 from sympatry.data.ids import ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, match
-from sympatry.data.neighbours import Neighbours, read_neighbours
+from sympatry.data.neighbour_sources import read_neighbours
+from sympatry.data.neighbours import Neighbours
 from sympatry.data.tables import TableSource, as_names, load_table, with_categories
 from sympatry.data.totals import names_a_total
 from sympatry.errors import SympatryError, SympatryWarning, listing, suggestion
@@ -142,7 +143,12 @@ def read_survey(
     site_table = None if sites is None else load_table(sites, factors)
     if species is None:
         assert sites is not None and site_table is not None
-        site_table = indexed(site_table, sites, id_column(site_table, id), "site table")
+        column = id_column(site_table, id)
+        # Areas may be visited many times, and then the rows need no ids.
+        if neighbours is not None and id is None and column is not None and not _are_ids(site_table, column):
+            site_table = site_table.reset_index(drop=True)
+        else:
+            site_table = indexed(site_table, sites, column, "site table")
         responses = pd.DataFrame(index=site_table.index, columns=pd.Index([], dtype=str), dtype=float)
     else:
         responses = _read_species(species, id, site_table)
@@ -158,8 +164,13 @@ def read_survey(
     trait_names = () if trait_table is None else trait_table.columns
     # A name that neither table has is left for the site table to refuse.
     site_factors = [name for name in factors if name in site_table.columns or name not in trait_names]
-    graph = None if neighbours is None else read_neighbours(neighbours, site_table.index)
+    graph = None if neighbours is None else read_neighbours(neighbours, site_table)
     return Survey(responses.set_axis(site_table.index), with_categories(site_table, site_factors), trait_table, graph)
+
+
+def _are_ids(table: pd.DataFrame, column: str) -> bool:
+    cells = Columns(table).cells(column)
+    return cells.is_unique and not cells.hasnans
 
 
 def _read_traits(source: TableSource, species: "pd.Index[str]", factors: list[str]) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
 import pandas as pd
 
@@ -10,7 +11,7 @@ from sympatry.errors import SympatryError, suggestion
 from sympatry.evaluation import Evaluation
 from sympatry.results.base import Result
 
-DEMOS = ("peatland", "forest")
+DEMOS = ("peatland", "forest", "habitat", "schools", "stress", "spatial")
 """Each is a module here that defines `DEMO`."""
 
 
@@ -22,6 +23,8 @@ class Demo:
     """Tables by name, each of which is also written as a CSV file."""
     analyse: Callable[[dict[str, pd.DataFrame], Callable[[str], None]], Result | Evaluation]
     """From those tables, and a function that announces each step, to the subject of the report."""
+    conclude: Callable[[Any], str] = lambda subject: ""
+    """From that subject to what was found, which follows the introduction."""
 
 
 def find_demo(name: str) -> Demo:

@@ -12,10 +12,14 @@ from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.errors import SympatryError, SympatryWarning, listing
 from sympatry.evaluation.folds import FoldChoice, Folds, make_folds
+from sympatry.evaluation.one_response import OneResponseEvaluation
 from sympatry.evaluation.outcome import Entry, Evaluation
 from sympatry.evaluation.refitting import refit_folds
+from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.evaluation.systems import SystemEvaluation, beside_ols, blocks_of
 from sympatry.results.base import Result
+from sympatry.results.hierarchy import HierarchyResult
+from sympatry.selection.result import SelectionResult
 from sympatry.sur.result import SURResult
 
 
@@ -81,6 +85,8 @@ def _evaluate(
     first = next(iter(results))
     observed = results[first].observed()
     places = {name: _places(first, results[first], name, result) for name, result in results.items()}
+    if any(isinstance(result, SelectionResult) for result in results.values()):
+        return _cautioned(SelectionEvaluation(results, places, folds, by, seed))
     # A loaded fit has only the columns that its own formula reads.
     column = folds if isinstance(folds, str) else by
     owner = next((name for name in results if isinstance(column, str) and column in results[name].table), first)
@@ -90,9 +96,13 @@ def _evaluate(
 
     entries = {name: _entry(name, result, observed, places[name], split, jobs) for name, result in results.items()}
     systems = all(isinstance(result, SURResult) for result in results.values())
-    evaluation = SystemEvaluation(entries, split, blocks) if systems else Evaluation(entries, split)
+    kind = OneResponseEvaluation if all(isinstance(one, HierarchyResult) for one in results.values()) else Evaluation
+    return _cautioned(SystemEvaluation(entries, split, blocks) if systems else kind(entries, split))
+
+
+def _cautioned(evaluation: Evaluation) -> Evaluation:
     for caution in evaluation.cautions():
-        warnings.warn(caution, SympatryWarning, stacklevel=3)
+        warnings.warn(caution, SympatryWarning, stacklevel=4)
     return evaluation
 
 

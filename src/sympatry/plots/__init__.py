@@ -8,11 +8,27 @@ from matplotlib.axes import Axes
 
 from sympatry.errors import SympatryError, listing
 from sympatry.evaluation import Evaluation
+from sympatry.evaluation.one_response import OneResponseEvaluation
+from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.evaluation.systems import SystemEvaluation
-from sympatry.plots import community, comparison, convergence, effects, systems
+from sympatry.plots import (
+    community,
+    comparison,
+    convergence,
+    effects,
+    fields,
+    groups,
+    one_response,
+    predictive,
+    selection,
+    systems,
+)
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
+from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.sampled import Sampled
+from sympatry.selection.mixed import SelectionPosterior
+from sympatry.selection.result import SelectionResult
 from sympatry.sur.result import SURResult
 
 PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
@@ -20,6 +36,12 @@ PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
     (Sampled, [convergence.rhat]),
     (CommunityResult, [effects.community_effects, effects.trait_effects, community.associations, community.ordination]),
     (Evaluation, [comparison.prevalence, comparison.calibration, comparison.coefficients, comparison.signs]),
+    (HierarchyResult, [groups.group_effects, groups.shrinkage, fields.field, fields.field_draws, fields.exceedance]),
+    (HierarchyResult, [fields.fitted, predictive.prior_predictive, predictive.posterior_predictive]),
+    (OneResponseEvaluation, [one_response.coefficients, fields.fields]),
+    (SelectionResult, [selection.curve, selection.worm, selection.by_animal]),
+    (SelectionPosterior, [selection.rhat]),
+    (SelectionEvaluation, [selection.coefficients, selection.curve, selection.log_w, selection.calibration]),
     (SURResult, [systems.coefficients, systems.residual_correlation, systems.diagnostics, *systems.PANELS]),
     (SystemEvaluation, [systems.rmse, systems.standard_errors]),
 ]

@@ -104,5 +104,6 @@ def signs(evaluation: Evaluation, term: str | None = None, ax: Axes | None = Non
     legend(ax, [(s, ax.barh(rows, counts[s], left=starts[s], color=SIGN_COLOURS[s])[0]) for s in SIGNS])
     name_rows(ax, names)
     ax.locator_params(axis="x", integer=True)
-    ax.set_xlabel("Number of species" + ("" if term is None else f", for {plain(term)}"))
+    noun = "species" if table[SIGNS].sum(axis=1).max() > 1 or evaluation.has_prevalence else "coefficients"
+    ax.set_xlabel(f"Number of {noun}" + ("" if term is None else f", for {plain(term)}"))
     return ax

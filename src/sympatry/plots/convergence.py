@@ -22,7 +22,7 @@ def rhat(result: Sampled, ax: Axes | None = None) -> Axes:
     ax = axes(ax, 7.5, 3.2)
     for position, (_, column) in enumerate(kinds):
         values = column.to_numpy()[np.isfinite(column.to_numpy())]
-        if len(np.unique(values)) > 1:
+        if len(np.unique(values)) > 3:
             ax.violinplot([values], [position], widths=0.8, showextrema=False)["bodies"][0].set(color=BLUE, alpha=0.5)  # type: ignore[index]
         if len(values):
             ax.plot(position, values.max(), "o", color=BLUE, markersize=4)

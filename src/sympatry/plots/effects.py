@@ -52,6 +52,8 @@ def coefficients(result: Result, term: str | None = None, ax: Axes | None = None
     """All species' effects as a heat map; or intervals, for one term or one response."""
     table = result.coefficients()
     effects = without_intercepts(table)
+    if table.empty:
+        raise SympatryError("The model has no coefficients to draw. Add an intercept or a covariate.")
     if term is None and table["response"].nunique() == 1:
         return intervals(effects, "term", "Coefficient", ax)
     if term is None and effects["term"].nunique() == 1:

@@ -5,9 +5,12 @@ from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from sympatry.arrays import Floats
+from sympatry.families import Family
 
 # Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#8a8f94"
@@ -47,6 +50,10 @@ def plain(text: object) -> str:
     return label.replace("$", r"\$")
 
 
+def on_scale(family: Family) -> str:
+    return "in the response's own units" if family.link.name == "identity" else f"on the {family.link.name} scale"
+
+
 def room_for(labels: Iterable[object]) -> float:
     """Inches that the longest of these tick labels takes."""
     return 0.07 * max((len(plain(label)) for label in labels), default=0)
@@ -60,6 +67,11 @@ def series(number: int) -> dict[str, Any]:
 def legend(ax: Axes, entries: Sequence[tuple[str, Artist]]) -> None:
     labels, handles = [plain(label) for label, _ in entries], [handle for _, handle in entries]
     ax.legend(handles, labels, frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """1, 2, 5, 10 in place of powers of ten."""
+    axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
 
 
 def name_rows(ax: Axes, names: Sequence[object]) -> None:

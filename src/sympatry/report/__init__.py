@@ -5,23 +5,38 @@ from pathlib import Path
 from typing import Any
 
 from sympatry.evaluation import Evaluation
+from sympatry.evaluation.one_response import OneResponseEvaluation
+from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.evaluation.systems import SystemEvaluation
 from sympatry.files import replacing
-from sympatry.report import community, comparison, general, systems
+from sympatry.report import community, comparison, general, hierarchy, selection, systems
 from sympatry.report.blocks import Section
 from sympatry.report.page import render
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
+from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.sampled import Sampled
+from sympatry.selection.mixed import SelectionPosterior
+from sympatry.selection.result import SelectionResult
 from sympatry.sur.result import SURResult
 
 SECTIONS: list[tuple[type, Callable[[Any], Iterable[Section]]]] = [
+    (OneResponseEvaluation, hierarchy.fields_side_by_side),
     (Evaluation, comparison.sections),
     (Result, general.overview),
+    (HierarchyResult, hierarchy.model_graph),
     (Sampled, general.convergence),
     (CommunityResult, community.effects),
     (Result, general.estimates),
     (CommunityResult, community.latent_structure),
+    (HierarchyResult, hierarchy.curve),
+    (HierarchyResult, hierarchy.variation),
+    (HierarchyResult, hierarchy.random_terms),
+    (HierarchyResult, hierarchy.predictive_checks),
+    (SelectionEvaluation, selection.sections),
+    (SelectionPosterior, selection.convergence),
+    (SelectionResult, selection.estimates),
+    (SelectionResult, selection.habitat),
     (SystemEvaluation, systems.sections),
     (SURResult, systems.estimates),
     (SURResult, systems.system_residuals),

@@ -7,6 +7,7 @@ import pandas as pd
 
 from sympatry.evaluation import Evaluation
 from sympatry.evaluation.measures import MEASURES
+from sympatry.evaluation.one_response import OneResponseEvaluation
 from sympatry.plots.effects import without_intercepts
 from sympatry.report.blocks import Chart, Lines, Section, Table
 
@@ -14,7 +15,7 @@ _MARKS = {"negative": " ▼", "covers zero": "", "positive": " ▲"}
 
 
 def sections(evaluation: Evaluation) -> Iterator[Section]:
-    several = len(evaluation.results) > 1
+    several, single = len(evaluation.results) > 1, isinstance(evaluation, OneResponseEvaluation)
 
     def table(title: str, frame: pd.DataFrame) -> Table:
         return Table(title, frame if several else frame.drop(columns="model"))
@@ -27,11 +28,13 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
         "Performance",
         [
             powers,
-            table("Mean over the responses for which each measure is defined", evaluation.scores()),
+            table(
+                "Scores" if single else "Mean over the responses for which each measure is defined", evaluation.scores()
+            ),
             " ".join(f"{measure.title}: {measure.meaning}." for measure in measures.values()),
             table("Fits and their times", evaluation.fits()),
             Lines(evaluation.description()),
-            table("Each response", evaluation.by_species()),
+            *[table("Each response", evaluation.by_species())] * (not single),
         ],
     )
     if evaluation.has_prevalence:
@@ -49,6 +52,16 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
 
 def _side_by_side(evaluation: Evaluation) -> Section:
     table = evaluation.coefficients()
+    cells = zip(table["estimate"], table["lower"], table["upper"], table["sign"], strict=True)
+    table["cell"] = [f"{value:.3g} ({lower:.3g}, {upper:.3g}){_MARKS[sign]}" for value, lower, upper, sign in cells]
+    wide = table.pivot(index=["response", "term"], columns="model", values="cell").reindex(
+        columns=list(evaluation.results)
+    )
+    wide = wide.reindex(pd.MultiIndex.from_frame(table[["response", "term"]].drop_duplicates()))
+    estimates = Table("Estimates and 95 % intervals (▲ positive, ▼ negative)", wide.reset_index(allow_duplicates=True))
+    if isinstance(evaluation, OneResponseEvaluation):
+        charts = [Chart("Each term in every model that has it.", evaluation.plot.coefficients)]
+        return Section("Coefficients side by side", [*charts * any(table["term"] != "Intercept"), estimates])
     charts = [Chart("How many 95 % intervals lie below zero, cover it or lie above it.", evaluation.plot.signs)]
     effects = without_intercepts(table)
     shared = effects[effects.duplicated(["response", "term"], keep=False)]
@@ -57,15 +70,11 @@ def _side_by_side(evaluation: Evaluation) -> Section:
         against = str(shared.groupby("model")["se"].mean().fillna(float("inf")).idxmin())
         caption = "One point for each coefficient that two models share. On the grey line they agree."
         charts.append(Chart(caption, partial(evaluation.plot.coefficients, against=against)))
-    cells = zip(table["estimate"], table["lower"], table["upper"], table["sign"], strict=True)
-    table["cell"] = [f"{value:.3g} ({lower:.3g}, {upper:.3g}){_MARKS[sign]}" for value, lower, upper, sign in cells]
-    wide = table.pivot(index=["response", "term"], columns="model", values="cell")[list(evaluation.results)]
-    wide = wide.reindex(pd.MultiIndex.from_frame(table[["response", "term"]].drop_duplicates()))
     return Section(
         "Coefficients side by side",
         [
             *charts,
             Table("Signs" + " by prevalence group (1 is the rarest)" * evaluation.has_prevalence, evaluation.signs()),
-            Table("Estimates and 95 % intervals (▲ positive, ▼ negative)", wide.reset_index(allow_duplicates=True)),
+            estimates,
         ],
     )

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from sympatry.engines.mcmc.diagnostics import LEAST_ESS, USUAL_RHAT, USUAL_SHARE, WORST_RHAT
 from sympatry.plots.convergence import QUANTITIES
+from sympatry.plots.style import on_scale
 from sympatry.report.blocks import Chart, Lines, Section, Table
 from sympatry.results.base import Result
+from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.sampled import Sampled
 
 _ROWS_IN_VIEW = 45
@@ -30,19 +32,18 @@ def convergence(result: Sampled) -> Iterator[Section]:
 def estimates(result: Result) -> Iterator[Section]:
     coefficients = result.coefficients()
     responses = coefficients["response"].nunique()
-    text = f"Effects are on the {result.family.link.name} scale, per unit of each covariate. "
+    text = f"Effects are {on_scale(result.family)}, per unit of each covariate. "
     if example := next((term for term in coefficients["term"] if "[T." in term and ":" not in term), None):
         text += f"A term such as {example} is the difference of that level from the reference level. "
     text += "Lower and upper are the ends of a 95 % interval."
     caption = "Red effects are positive and blue ones negative."
+    if responses == 1:
+        caption += " Grey intervals cover zero."
     if responses > _ROWS_IN_VIEW:
         caption += f" Scroll within the chart to see all {responses} responses."
-    yield Section(
-        "Coefficients",
-        [
-            text,
-            Chart(caption, result.plot.coefficients),
-            Table("Coefficients", coefficients),
-            Table("Other parameters", result.parameters().reset_index()),
-        ],
+    # One intercept makes no chart, and a model of one response explains its parameters in a section of their own.
+    charts = [Chart(caption, result.plot.coefficients)] * (responses > 1 or any(coefficients["term"] != "Intercept"))
+    others = (
+        [] if isinstance(result, HierarchyResult) else [Table("Other parameters", result.parameters().reset_index())]
     )
+    yield Section("Coefficients", [text, *charts, Table("Coefficients", coefficients), *others])

@@ -38,7 +38,8 @@ class Study:
     def read_data(self) -> Survey | pd.DataFrame:
         options = dict(self.data)
         if "table" in options:
-            return read_table(options.pop("table"), **options)
+            table = options.pop("table")
+            return read_survey(sites=table, **options) if "neighbours" in options else read_table(table, **options)
         presence, least = options.pop("presence", False), options.pop("min_occurrences", 0)
         survey = read_survey(**options)
         survey = survey.presence() if presence else survey
@@ -58,7 +59,7 @@ def read_study(path: Path) -> Study:
             check_keys(data := top["data"], _DATA)
             if not data.keys() & {"table", "species", "sites"}:
                 raise SympatryError('Name the data: table = "plots.csv", or species and sites for a survey.')
-            if "table" in data and (others := sorted(data.keys() - {"table", "categorical"})):
+            if "table" in data and (others := sorted(data.keys() - {"table", "categorical", "neighbours"})):
                 raise SympatryError(f"{others[0]} is for a survey, so it cannot go with table. Leave one of them out.")
         if not top["models"]:
             raise SympatryError("It has no models. Add one under a heading such as [models.first].")

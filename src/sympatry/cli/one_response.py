@@ -1,0 +1,52 @@
+"""What the commands need for a model of one response."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sympatry.cli.terminal import typed
+from sympatry.errors import SympatryError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sympatry.api import Model
+    from sympatry.data.survey import Survey
+    from sympatry.results.base import Result
+
+
+def named_priors(arguments: list[str]) -> dict[str, str]:
+    priors: dict[str, str] = {}
+    for argument in map(typed, arguments):
+        # The last sign, because a name such as sd(car(plot, type="proper")) has one too.
+        name, _, text = (part.strip() for part in argument.rpartition("="))
+        if not name or not text or name.count("(") != name.count(")"):
+            raise SympatryError(f'--prior takes NAME=DISTRIBUTION, such as "month=normal(0, 1)", not {argument!r}.')
+        if name in priors:
+            raise SympatryError(f"--prior is given twice for {name!r}. Keep one.")
+        priors[name] = text
+    return priors
+
+
+def read_rows(model: "Model", path: Path, neighbours: Path | None, factors: list[str]) -> "Survey | pd.DataFrame":
+    from sympatry.data.survey import read_survey
+    from sympatry.data.tables import load_table, with_categories
+
+    formula = model.parsed
+    areal = [term.label for term in formula.random if term.structure in ("car", "bym2")]
+    if areal and neighbours is None:
+        raise SympatryError(f"{areal[0]} needs to know which areas touch. Add --neighbours, with an edge list.")
+    if neighbours is not None and not areal:
+        raise SympatryError("--neighbours is for a formula with car(area) or bym2(area). Add one, or leave it out.")
+    # As numbers, the groups 1.10 and 1.1 would be one. A column that is also a covariate stays numbers.
+    groups = {name for term in formula.random if term.structure not in ("rw", "ar1") for name in term.grouping}
+    groups -= {name for terms in (formula.fixed, *(term.slopes for term in formula.random)) for name in terms.columns}
+    table = with_categories(load_table(path, [*factors, *groups]), factors)
+    return table if neighbours is None else read_survey(sites=table, neighbours=neighbours)
+
+
+def units_of(result: "Result") -> list[str]:
+    """The columns that say which group, area or time a row is in."""
+    from sympatry.results.hierarchy import HierarchyResult
+
+    terms = result.model.parsed.random if isinstance(result, HierarchyResult) else ()
+    return [name for term in terms for name in term.grouping]

@@ -1,0 +1,73 @@
+"""The graph of a model of a species table. Its default priors are on the standardised scale of the engines."""
+
+from sympatry.formula import RandomTerm
+from sympatry.graph.nodes import EFFECTS, RESPONSE, Graph, Node, Plate, columns_node, plate, unknown
+from sympatry.model.community_priors import COMMUNITY_PRIORS, UNPOOLED_LOADINGS
+from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.specification import Specification
+
+
+def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph:
+    formula, prior, graph = model.parsed, COMMUNITY_PRIORS[str(model.priors or "default")], Graph()
+    species = plate("species", None if setup is None else len(setup.species))
+    sites = plate("sites", None if setup is None else len(setup.y))
+
+    def known(text: str) -> str | None:
+        return None if setup is None and model.priors is None else text
+
+    def units(term: RandomTerm) -> tuple[Plate, ...]:
+        count = None if setup is None else len(setup.units[setup.random.index(term)].labels)
+        return (plate(":".join(term.grouping) or "sites", count),)
+
+    weak = known(f"normal(0, {prior.mean_sd * (1 if model.pooling else 2):g})")
+    scales = f"{prior.spread_scale:g} I"
+    if any(term.loadings == "latent" for term in formula.random) and not prior.shrinkage:
+        scales += f"; loadings {prior.loading_scale:g} I"
+    mean = unknown("trait effects" if model.traits else "community mean", weak)
+    spread = unknown("covariance among species", known(f"inverse Wishart({scales})"))
+    own = unknown("coefficients", None if model.pooling or model.traits else weak, (species,))
+    own.parents += [mean, spread] if model.pooling else [mean] * bool(model.traits)
+    if model.traits:
+        graph.width += 1
+        own.parents.append(graph.put(columns_node(model.trait_terms.columns, (species,)), 0, EFFECTS))
+    effects = [graph.branch(own)]
+    for term in formula.random:
+        if term.loadings == "own":
+            parents = [unknown(f"sd of {term.label}")]
+            effects.append(graph.branch(Node(term.label, "unknown", parents, (species, *units(term)))))
+        elif term.loadings == "latent":
+            law = known(f"student_t({UNPOOLED_LOADINGS.degrees:g}, 0, {prior.loading_sd:g})")
+            loadings = unknown(f"loadings\n{term.label}", None if model.pooling else law, (species,))
+            if model.pooling and (shrinkage := prior.shrinkage):
+                loadings.parents.append(unknown("shrinkage of factors", f"gamma({shrinkage.first_shape:g}, 1)"))
+            elif model.pooling:
+                loadings.parents += [unknown("mean of loadings", known(f"normal(0, {prior.loading_sd:g})")), spread]
+            effects.append(graph.branch(loadings))
+    centre = (effects[0].column + effects[-1].column) / 2
+    left = min(node.column for node in graph.nodes if species in node.plates) - 1.35
+    response = graph.respond(model, "response", effects, centre, sites, species)
+    if name := model.law.dispersion:
+        law = known(f"log: normal(0, {prior.theta_sd:g})")
+        if model.law.has_units and prior.residual_precision:
+            dispersion = unknown(name, "gamma_precision({:g}, {:g})".format(*prior.residual_precision), (species,))
+        elif model.pooling:
+            among = known("gamma_precision({:g}, {:g})".format(*prior.theta_spread))
+            parents = [unknown(f"typical {name}", law), unknown(f"sd of log {name}", among)]
+            dispersion = Node(name, "unknown", parents, (species,))
+        else:
+            dispersion = unknown(name, law, (species,))
+        response.parents.append(graph.branch(dispersion))
+
+    # What all species share stands to the right of their plate.
+    graph.width += 0.2
+    if formula.shared.terms:
+        effects.append(graph.branch(unknown("shared coefficients", weak)))
+    for term in formula.random:
+        if term.loadings == "latent":
+            effects.append(graph.branch(unknown(f"scores\n{term.label}", "normal(0, 1)", units(term))))
+        elif term.loadings == "shared":
+            sd = unknown(f"sd of {term.label}", known(f"half_normal({prior.loading_sd:g})"))
+            effects.append(graph.branch(Node(term.label, "unknown", [sd], units(term))))
+    if formula.columns:
+        effects.append(graph.put(columns_node(formula.columns, (sites,)), left, RESPONSE))
+    return graph
