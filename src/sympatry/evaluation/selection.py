@@ -169,7 +169,7 @@ class SelectionEvaluation(Evaluation):
         """A row for each term, with each model's estimate and standard error."""
         table = self._coefficients.pivot(index="term", columns="model", values=["estimate", "se"])
         columns = {f"{kind} {name}": table[kind, name] for name in self.results for kind in ("estimate", "se")}
-        return pd.DataFrame(columns).loc[self._coefficients["term"].unique()].reset_index()
+        return pd.DataFrame(columns).reindex(self._coefficients["term"].unique()).reset_index()
 
     def log_w(self) -> pd.DataFrame:
         """Rows by models: log w from all the data, less its mean over the available points."""
@@ -177,7 +177,7 @@ class SelectionEvaluation(Evaluation):
             {keys["model"]: scores for keys, _, scores in self._tests if keys["power"] == "explanatory"},
             self._observed.index,
         )
-        return table - table[self._judge.locations.used == 0].mean()
+        return table.sub(table.loc[self._judge.locations.used == 0].mean())
 
     @property
     def covariates(self) -> list[str]:
@@ -196,15 +196,15 @@ class SelectionEvaluation(Evaluation):
         return table[["model", *table.columns[:-1]]]
 
     def verdict(self) -> str:
-        best, second = self.ranking().iloc[0], self.ranking().iloc[1]
-        rows = "held-out" if self.folds is not None else "fitted"
+        (_, best), *others = self.ranking().iterrows()
         text = (
-            f"{best['model']} gives the {rows} used points the highest chance within their sets: {best['chance']:.3f}, "
-            f"against {second['chance']:.3f} for {second['model']} and {best['chance_by_luck']:.3f} by luck."
+            f"{best['model']} gives the {'fitted' if self.folds is None else 'held-out'} used points the highest chance "
+            f"within their sets: {best['chance']:.3f}, against {best['chance_by_luck']:.3f} by luck."
         )
-        if self.folds is None:
-            return f"{text} Fitted rows favour discrete choice and larger models, so give folds."
-        return text + " The gap is within two standard errors." * bool(-second["difference"] <= 2 * second["se"])
+        for _, other in others:
+            how = "clearly less" if -other["difference"] > 2 * other["se"] else "which is within two standard errors"
+            text += f" {other['model']} gives {other['chance']:.3f}{f', {how}' * (self.folds is not None)}."
+        return text + " Fitted rows favour discrete choice and larger models, so give folds." * (self.folds is None)
 
     def description(self) -> list[str]:
         lines = super().description()

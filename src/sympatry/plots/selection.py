@@ -58,7 +58,7 @@ def worm(result: SelectionResult, seed: int = 0, ax: Axes | None = None) -> Axes
     """Randomised quantile residuals against the normal, with a pointwise 95 % band."""
     table, ax = result.worm(seed), axes(ax, 6.4, 3.2)
     # Evenly spaced quantiles keep the tails, where single points matter.
-    grid = np.linspace(*table["normal"].iloc[[0, -1]], 600)
+    grid = np.linspace(table["normal"].min(), table["normal"].max(), 600)
     table = table.iloc[np.unique(np.searchsorted(table["normal"], grid).clip(max=len(table) - 1))]
     ax.fill_between(table["normal"], table["lower"], table["upper"], color=GREY, alpha=0.25, linewidth=0)
     ax.axhline(0, color=GREY, linewidth=0.8)

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+import pandas as pd
+
 from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.plots.effects import without_intercepts
 from sympatry.report import general
@@ -25,6 +28,18 @@ def _curves(subject: SelectionResult | SelectionEvaluation, covariates: list[str
         yield Section("Selection along each covariate", [text, *charts])
 
 
+def _estimates_table(evaluation: SelectionEvaluation) -> Table:
+    table = evaluation.side_by_side()
+    cells = {
+        name: [
+            f"{b:.3g} ({se:.2g})" if np.isfinite(b) else ""
+            for b, se in table[[f"estimate {name}", f"se {name}"]].values
+        ]
+        for name in evaluation.results
+    }
+    return Table("Estimates (standard errors)", pd.concat([table["term"], pd.DataFrame(cells)], axis=1))
+
+
 def sections(evaluation: SelectionEvaluation) -> Iterator[Section]:
     scores, several = evaluation.scores(), len(evaluation.results) > 1
     if several and "rank" in scores:
@@ -35,15 +50,16 @@ def sections(evaluation: SelectionEvaluation) -> Iterator[Section]:
         yield Section("Which predicts better", [evaluation.verdict(), text, Table("Ranking", evaluation.ranking())])
     if several:
         text = (
-            "A coefficient is the change in log w for one unit of its term. Above zero is selection; below, avoidance."
+            "A coefficient is the change in log w for one unit of its term. Above zero is selection; below, avoidance. "
+            "A term with [T.level] is that level of a factor against its reference level."
         )
         chart = Chart("Intercepts are not part of w, and are left out.", evaluation.plot.coefficients)
-        yield Section("Coefficients side by side", [text, chart, Table("Estimates", evaluation.side_by_side())])
+        yield Section("Coefficients side by side", [text, chart, _estimates_table(evaluation)])
         yield from _curves(evaluation, evaluation.covariates)
         first, *others = evaluation.results
         text = (
-            "Each dot is a location, with log w centred on the available points. Dots lie on the line where two "
-            "models agree. A straight cloud of another slope means the same ranking of habitat at another strength."
+            "Each dot is a location, with log w centred on the available points. On the red line the two models "
+            "agree. A narrow cloud that is steeper or flatter ranks habitat alike, with stronger or weaker selection."
         )
         charts = [Chart(f"{name} against {first}", partial(evaluation.plot.log_w, name, first)) for name in others]
         yield Section("One model against the other", [text, *charts])

@@ -1,40 +1,23 @@
 """The exact conditional likelihood of choice sets, compiled.
 
 A set with m used rows has the chance exp(sum of their eta) / B(m), where B(m) sums that over all subsets of m rows.
-Rows are sorted by set, `starts` holds each set's first row and then the number of rows, and `values` is columns by
-rows. A `run` is a few sets that fit the cache and share one vector of coefficients.
+Rows are sorted by set, `starts` holds each set's first row and then the number of rows.
 """
 
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 
 from sympatry.arrays import Floats, Ints
-from sympatry.engines.laplace.conditional import add, dot
+from sympatry.engines.laplace.conditional import dot
 from sympatry.numerics.compiling import cached, compiled, helper, inlined
 from sympatry.numerics.elementary import exp, log_logistic
+from sympatry.selection.runs import Runs, fill_along, fill_predictor
 
-_RUN_ROWS = 512
 _STEP = 1e-3
-
-
-class Runs(NamedTuple):
-    used: Floats
-    starts: Ints
-    first_sets: Ints
-    """Of each run, and then the number of sets."""
-    groups: Ints
-    """Which coefficients each run has."""
-    longest: int
-
-
-def make_runs(used: Floats, starts: Ints, groups: Ints) -> Runs:
-    """`groups` is one number for each set."""
-    first = np.flatnonzero(np.r_[True, (np.diff(groups) != 0) | (np.diff(starts[:-1] // _RUN_ROWS) != 0), True])
-    return Runs(used, starts, first, groups[first[:-1]], int(np.diff(starts[first]).max()))
 
 
 @inlined
@@ -123,15 +106,6 @@ def _add_several_information(eta: Floats, count: int, values: Floats, first: int
             information[c, e] += spreads[count, c, e]
 
 
-@helper
-def _fill_predictor(values: Floats, coefficients: Floats, offset: Floats, rows: slice, eta: Floats) -> None:
-    own = offset[rows]
-    for i in range(len(eta)):
-        eta[i] = own[i]
-    for c in range(len(coefficients)):
-        add(coefficients[c], values[c, rows], eta)
-
-
 @compiled
 def expand(
     runs: Runs, values: Floats, offset: Floats, coefficients: Floats, scores: Floats, informations: Floats
@@ -142,7 +116,7 @@ def expand(
         group, starts = runs.groups[run], runs.starts[runs.first_sets[run] : runs.first_sets[run + 1] + 1]
         rows, sets, size = slice(starts[0], starts[-1]), len(starts) - 1, starts[-1] - starts[0]
         eta, chances, work, used = room[0, :size], room[1, :size], room[2, :size], runs.used[rows]
-        _fill_predictor(values, coefficients[group], offset, rows, eta)
+        fill_predictor(values, coefficients[group], offset, rows, eta)
         loglik += set_chances(eta, used, starts, chances)
         for i in range(size):
             work[i] = used[i] - chances[i]
@@ -177,20 +151,18 @@ def add_trace_slopes(
     In eta that gradient is the second derivative of the chances along a direction: in closed form where each set has
     one used row, and otherwise by differences.
     """
-    room, skipped = np.empty((6, runs.longest)), len(values) - directions.shape[2]
+    room = np.empty((6, runs.longest))
     for run in range(len(runs.groups)):
         group, starts = runs.groups[run], runs.starts[runs.first_sets[run] : runs.first_sets[run + 1] + 1]
         rows, size = slice(starts[0], starts[-1]), starts[-1] - starts[0]
         eta, chances, along, bends = room[0, :size], room[1, :size], room[2, :size], room[3, :size]
         moved, other, used = room[4, :size], room[5, :size], runs.used[rows]
-        _fill_predictor(values, coefficients[group], offset, rows, eta)
+        fill_predictor(values, coefficients[group], offset, rows, eta)
         set_chances(eta, used, starts, chances)
         several = dot(used, used) >= len(starts)
         bends[:] = 0.0
         for direction in directions[group]:
-            along[:] = 0.0
-            for c in range(len(direction)):
-                add(direction[c], values[skipped + c, rows], along)
+            fill_along(values, direction, rows, along)
             for step in (-_STEP, _STEP):
                 if several:
                     for i in range(size):

@@ -42,8 +42,17 @@ def check_estimable(points: Points, values: Floats, names: Sequence[str]) -> Non
         raise SympatryError(f"Within the choice sets, where only differences count: {error}") from error
 
 
+def _whitening(values: Floats, intercept: bool) -> Floats:
+    """Cross products are several times faster than `standardiser`, but lose half the digits of collinear columns."""
+    products = values @ values.T / values.shape[1]
+    sizes = np.sqrt(products.diagonal())
+    if np.linalg.eigvalsh(cosines := products / np.outer(sizes, sizes)).min(initial=1) < 1e-8:
+        return standardiser(values.T, intercept, whiten=True)
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(cosines)).T / sizes[:, None])
+
+
 def maximise(points: Points, values: Floats, intercept: bool) -> Estimate:
-    change = standardiser(values.T, intercept, whiten=True)
+    change = _whitening(values, intercept)
     working, beta = change.T @ values, np.zeros(len(values))
     if intercept:
         share = np.average(points.used, weights=points.weight)
@@ -69,7 +78,8 @@ def maximise(points: Points, values: Floats, intercept: bool) -> Estimate:
 
 
 def separation_cause(points: Points, values: Floats, names: Sequence[str], unbounded: Mask) -> str:
-    suspects = [c for c in np.flatnonzero(unbounded) if names[c] != "Intercept"] or list(np.flatnonzero(unbounded))
+    suspects = np.flatnonzero(unbounded).tolist()
+    suspects = [c for c in suspects if names[c] != "Intercept"] or suspects
     alone = [c for c in suspects if points.splits(values[c]) or points.splits(-values[c])]
     what = listing(names[c] for c in alone) if alone else f"a combination of {listing(names[c] for c in suspects)}"
     return f"Perfect separation: {what} splits used points from available ones, so there is no finite estimate."
@@ -92,15 +102,14 @@ def sandwich(points: Points, values: Floats, found: Estimate, by_animal: bool) -
     if not by_animal:
         spread = found.covariance @ points.independent_sums(values * residuals)
         return spread @ spread.T, spread.shape[1]
-    places = points.animal - NO_ANIMAL
-    present = np.bincount(places)[1:] > 0
-    sums = np.array([np.bincount(places, column * residuals) for column in values]).reshape(-1, len(present) + 1)
-    own, count = sums[:, 1:][:, present], int(present.sum())
-    sampling = np.zeros((len(values), 0))
-    if (pool := places == 0).any():
+    firsts = np.flatnonzero(np.r_[True, points.animal[1:] != points.animal[:-1]])
+    sums, pooled = np.add.reduceat(values * residuals, firsts, axis=1), int(points.animal[0] == NO_ANIMAL)
+    own, count = sums[:, pooled:], len(firsts) - pooled
+    sampling: Floats = np.zeros((len(values), 0))
+    if pooled:
         # Each animal takes the share of the pool that its used points need; the pool's own sampling error is added.
-        shares = np.bincount(places, residuals)[1:][present]
-        own = own + np.outer(sums[:, 0], shares / shares.sum())
-        sampling = values[:, pool] * residuals[pool] - np.outer(sums[:, 0], residuals[pool] / residuals[pool].sum())
+        totals, pool = np.add.reduceat(residuals, firsts), slice(firsts[1])
+        own = own + np.outer(sums[:, 0], totals[1:] / totals[1:].sum())
+        sampling = (values[:, pool] - sums[:, :1] / totals[0]) * residuals[pool]
     spread = found.covariance @ np.hstack([own * np.sqrt(count / max(count - 1, 1)), sampling])
     return spread @ spread.T, count

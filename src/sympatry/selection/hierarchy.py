@@ -7,23 +7,23 @@ import numpy as np
 import pandas as pd
 
 from sympatry.api import Model
-from sympatry.arrays import Floats, Mask
+from sympatry.arrays import Mask
 from sympatry.data.columns import Columns
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Expr
-from sympatry.model.field import Field
 from sympatry.model.hierarchy_setup import HierarchySetup
-from sympatry.model.likelihood import Likelihood, Quadratic
+from sympatry.model.likelihood import Likelihood
 from sympatry.model.observations import Observations
 from sympatry.model.response import Response
 from sympatry.model.rows import Rows
 from sympatry.model.structures.base import sd_parameter
 from sympatry.model.structures.groups import Groups
-from sympatry.numerics.batched import triangle
-from sympatry.selection import choice
 from sympatry.selection.estimation import check_estimable, maximise
+from sympatry.selection.likelihood import GroupedLikelihood
 from sympatry.selection.locations import Locations
 from sympatry.selection.points import NO_ANIMAL, Independent, Matched, Points
+
+_LEAST_RUN = 30
 
 
 def added_intercepts(locations: Locations) -> list[str]:
@@ -38,50 +38,6 @@ def added_intercepts(locations: Locations) -> list[str]:
     have |= {term[0].columns for term in model.parsed.fixed.terms if len(term) == 1}
     lacking = dict.fromkeys(term.grouping for term in model.parsed.random if term.grouping not in have)
     return [f"(1 | {':'.join(Expr('column', name).code for name in grouping)})" for grouping in lacking]
-
-
-class ChoiceLikelihood(Likelihood):
-    """Sets in a row with the same groups share one vector of coefficients: beta, then those groups' effects."""
-
-    def __init__(self, points: Matched, covariates: Floats, offset: Floats, field: Field) -> None:
-        super().__init__(covariates, offset, field)
-        firsts = points.starts[:-1]
-        changes = np.r_[True, np.diff(field.places[firsts], axis=0).any(1)]
-        self.places, self.slots = field.places[firsts[changes]], field.row_slots[firsts[changes]]
-        self.runs = choice.make_runs(points.used, points.starts, changes.cumsum() - 1)
-        self.values = np.ascontiguousarray(np.vstack([covariates.T, field.loads.T]))
-        self.pairs = triangle(self.places.shape[1])
-
-    def _coefficients(self, beta: Floats, u: Floats) -> Floats:
-        coefficients = np.empty((len(self.places), len(self.values)))
-        coefficients[:, : len(beta)], coefficients[:, len(beta) :] = beta, u[self.places]
-        return coefficients
-
-    def _gathered(self, by_group: Floats) -> tuple[Floats, Floats]:
-        size, u_part = self.covariates.shape[1], np.zeros(self.field.size)
-        np.add.at(u_part, self.places, by_group[:, size:])
-        return by_group[:, :size].sum(0), u_part
-
-    def expand(self, beta: Floats, u: Floats, theta: float) -> Quadratic:
-        coefficients, size = self._coefficients(beta, u), len(beta)
-        scores, lower = np.zeros_like(coefficients), np.zeros((*coefficients.shape, len(self.values)))
-        value = choice.expand(self.runs, self.values, self.offset, coefficients, scores, lower)
-        among_beta, across = lower[:, :size, :size].sum(0), np.zeros((size, self.field.size))
-        among_u = np.zeros(len(self.field.times))
-        np.add.at(across.T, self.places, lower[:, size:, :size])
-        np.add.at(among_u, self.slots, lower[:, size + self.pairs.second, size + self.pairs.first])
-        return Quadratic(value, *self._gathered(scores), among_beta + np.tril(among_beta, -1).T, across, among_u)
-
-    def trace_slopes(self, beta: Floats, u: Floats, theta: float, covariance: Floats) -> tuple[Floats, Floats]:
-        variances, axes = np.linalg.eigh(self.pairs.unpack(covariance[self.slots]))
-        directions = np.ascontiguousarray(axes.swapaxes(1, 2) * np.sqrt(np.maximum(variances, 0))[:, :, None])
-        coefficients = self._coefficients(beta, u)
-        slopes = np.zeros_like(coefficients)
-        choice.add_trace_slopes(self.runs, self.values, self.offset, coefficients, directions, slopes)
-        return self._gathered(slopes)
-
-    def kernel(self) -> tuple[int, Floats, Floats]:
-        return choice.sampler_kernel().address, self.runs.used, self.runs.starts.astype(float)
 
 
 class SelectionSetup(HierarchySetup):
@@ -147,10 +103,11 @@ class SelectionSetup(HierarchySetup):
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        if not isinstance(self.points, Matched):
-            return super().likelihood
         offset = self.training.offset + self.design.values @ self.origin
-        return ChoiceLikelihood(self.points, self.covariates, offset, self.field)
+        grouped = GroupedLikelihood(self.points, self.covariates, offset, self.field)
+        # Where the groups change every few rows, the likelihood that goes row by row is the faster.
+        scattered = isinstance(self.points, Independent) and len(grouped.places) > len(offset) / _LEAST_RUN
+        return super().likelihood if scattered else grouped
 
     def separated(self, among: Mask) -> list[str]:
         values = np.ascontiguousarray(self.design.values.T[among])

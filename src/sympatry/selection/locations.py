@@ -51,7 +51,7 @@ def sort_into_sets(table: pd.DataFrame, name: str, animal: Ints) -> tuple[Ints, 
     source = Columns(table)
     cells = source.cells(name)
     if holds_numbers(cells):  # there may be millions, too many to spell each as a label
-        codes = pd.factorize(cells)[0]
+        codes: Ints = pd.factorize(cells)[0]
     else:
         factor = source.factor(name)
         codes = factor.codes_among([level for level in factor.labels if level not in MISSING])
@@ -106,8 +106,9 @@ class Locations:
         return points if kept.all() else points.of_sets(np.flatnonzero(kept))
 
     def _independent(self) -> Independent:
-        offset = total_offset(self.model.parsed, self.table)
-        points = Independent(np.arange(len(self.table)), self.used, self._weights(), offset, self.animal)
+        rows = np.argsort(self.animal, kind="stable")
+        offset = total_offset(self.model.parsed, self.table)[rows]
+        points = Independent(rows, self.used[rows], self._weights()[rows], offset, self.animal[rows])
         if self.model.sampling_fractions:
             used, available = self.model.sampling_fractions
             shift = np.log((1 - available) * used / available) - points.log_weight_ratio

@@ -48,7 +48,7 @@ class Hierarchical(SelectionResult):
         return self.engine.probability(hypothesis)
 
     def by_animal(self) -> pd.DataFrame:
-        """With random terms of the animal, `pooled` is its coefficient in this model, drawn towards the population's."""
+        """With random terms of the animal, `pooled` is its coefficient here, drawn towards the population's."""
         table = super().by_animal()
         own = [groups.label for groups in self.setup.groups if groups.grouping.grouping == (self.model.animal,)]
         if own:
@@ -106,7 +106,7 @@ class Hierarchical(SelectionResult):
         cautions = super().cautions() + self.engine.cautions()
         if len(self.locations.animals) > 1 and not self.setup.groups and self.model.errors != "classical":
             cautions.append(
-                "Intervals from sample(), or with priors=, are not clustered, so they are too narrow if animals differ. "
+                "Intervals from sample() or with priors= are not clustered, and are too narrow if animals differ. "
                 f"Add random slopes such as (0 + x | {self.model.animal}), or accept that with errors='classical'."
             )
         return cautions

@@ -3,22 +3,25 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit
 
 from sympatry.arrays import Floats, Ints
-from sympatry.families import find_family
-from sympatry.model.observations import Observations
-from sympatry.selection import choice
+from sympatry.selection import choice, logistic
+from sympatry.selection.runs import Runs, make_runs
 
 NO_ANIMAL = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Points(ABC):
-    """Methods take `values` as columns by points."""
+    """Sorted by animal. Methods take `values` as columns by points."""
 
+    kernels: ClassVar[ModuleType]
+    """Has `expand` and `add_trace_slopes`."""
     rows: Ints
     """Where each point is in the table."""
     used: Floats
@@ -31,8 +34,18 @@ class Points(ABC):
         """The values that count, from a matrix of the table's rows by columns."""
 
     @abstractmethod
+    def runs(self, groups: Ints) -> Runs:
+        """For a group number of each point."""
+
+    @cached_property
+    def _one_group(self) -> Runs:
+        return self.runs(np.broadcast_to(0, len(self.rows)))
+
     def expand(self, values: Floats, beta: Floats) -> tuple[float, Floats, Floats]:
         """The log-likelihood, its gradient and the information."""
+        score, lower = np.zeros((1, len(beta))), np.zeros((1, len(beta), len(beta)))
+        loglik = self.kernels.expand(self._one_group, values, self.offset, beta[None], score, lower)
+        return loglik, score[0], lower[0] + np.tril(lower[0], -1).T
 
     @abstractmethod
     def chances(self, eta: Floats) -> Floats:
@@ -58,9 +71,7 @@ class Points(ABC):
 
 
 class Independent(Points):
-    @cached_property
-    def observations(self) -> Observations:
-        return Observations(find_family("binomial"), self.used[None], self.weight)
+    kernels = logistic
 
     @property
     def log_weight_ratio(self) -> float:
@@ -70,23 +81,23 @@ class Independent(Points):
     def take(self, matrix: Floats) -> Floats:
         return matrix.T.take(self.rows, axis=1)
 
-    def expand(self, values: Floats, beta: Floats) -> tuple[float, Floats, Floats]:
-        density, score, bend = self.observations.at((beta @ values + self.offset)[None], np.zeros(1))[:, 0]
-        return float(density.sum()), values @ score, (values * bend) @ values.T
+    def runs(self, groups: Ints) -> Runs:
+        return make_runs(self.used, self.weight, np.arange(len(self.rows) + 1), groups)
 
     def chances(self, eta: Floats) -> Floats:
         return np.asarray(expit(eta))
 
     def of_animal(self, animal: int) -> "Independent":
-        return Independent(*self._fields(np.flatnonzero((self.animal == animal) | (self.animal == NO_ANIMAL))))
+        return Independent(*self._fields(self._rows_of(animal)))
+
+    def _rows_of(self, animal: int) -> Ints:
+        return np.flatnonzero((self.animal == animal) | (self.animal == NO_ANIMAL))
 
     def with_own_pools(self) -> "Independent":
         """The available points that belong to no animal, repeated for each."""
-        owned, pool = np.flatnonzero(self.animal != NO_ANIMAL), np.flatnonzero(self.animal == NO_ANIMAL)
-        animals = np.unique(self.animal[owned])
-        rows, used, weight, offset, animal = self._fields(np.r_[owned, np.tile(pool, len(animals))])
-        animal[len(owned) :] = animals.repeat(len(pool))
-        return Independent(rows, used, weight, offset, animal)
+        animals = np.unique(self.animal[self.animal != NO_ANIMAL])
+        own = [self._rows_of(animal) for animal in animals]
+        return Independent(*self._fields(np.concatenate(own))[:-1], animals.repeat(list(map(len, own))))
 
     def splits(self, column: Floats) -> bool:
         return bool(column[self.used == 1].min() >= column[self.used == 0].max())
@@ -103,6 +114,7 @@ class Independent(Points):
 class Matched(Points):
     """Sorted by animal and set. Every set has both kinds of point."""
 
+    kernels = choice
     starts: Ints
     """Each set's first point, and then the number of points."""
 
@@ -110,20 +122,14 @@ class Matched(Points):
     def set_index(self) -> Ints:
         return np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
 
-    @cached_property
-    def _runs(self) -> choice.Runs:
-        return choice.make_runs(self.used, self.starts, np.zeros(len(self.starts) - 1, int))
-
     def take(self, matrix: Floats) -> Floats:
         values = np.empty((matrix.shape[1], len(self.rows)))
         for column, out in zip(matrix.T, values, strict=True):
-            choice.centre(np.require(column, float, "CW"), self.rows, self.starts, out)
+            choice.centre(np.require(column, float, ["C", "W"]), self.rows, self.starts, out)
         return values
 
-    def expand(self, values: Floats, beta: Floats) -> tuple[float, Floats, Floats]:
-        score, lower = np.zeros((1, len(beta))), np.zeros((1, len(beta), len(beta)))
-        loglik = choice.expand(self._runs, values, self.offset, beta[None], score, lower)
-        return loglik, score[0], lower[0] + np.tril(lower[0], -1).T
+    def runs(self, groups: Ints) -> Runs:
+        return make_runs(self.used, np.empty(0), self.starts, groups[self.starts[:-1]])
 
     def chances(self, eta: Floats) -> Floats:
         choice.set_chances(eta, self.used, self.starts, chances := np.empty(len(eta)))

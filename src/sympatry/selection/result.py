@@ -136,9 +136,8 @@ class SelectionResult(Result):
             for name in habitat or ():
                 check_choice("covariate", name, [*self.typical, *self.model.id_columns])
             try:
-                habitat = pd.DataFrame(
-                    dict(habitat or {}), None if any(map(np.ndim, (habitat or {}).values())) else [0]
-                )
+                given = dict(habitat or {})
+                habitat = pd.DataFrame(given, None if any(map(np.ndim, given.values())) else [0])
             except ValueError as error:
                 raise SympatryError("Give each covariate one value, or lists of the same length.") from error
         return habitat.assign(**{name: value for name, value in self.typical.items() if name not in habitat})
@@ -172,7 +171,7 @@ class SelectionResult(Result):
         return keys.assign(**dict(zip(LIMITS, values if log else _exponential(values), strict=True)))
 
     def curve(self, covariate: str) -> pd.DataFrame:
-        """The population's log w along one covariate, less that of the typical available point, with a 95 % interval."""
+        """The population's log w along a covariate, less that of the typical available point, with 95 % limits."""
         check_choice("covariate", covariate, self.typical)
         cells = Columns(self.table).cells(covariate)
         if self.is_continuous(covariate):

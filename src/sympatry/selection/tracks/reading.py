@@ -77,8 +77,9 @@ def read_track(
         warnings.warn(message, SympatryWarning, stacklevel=2)
     fixes = fixes[~failed]
     if (repeated := fixes.duplicated(["animal", "time"], keep=False)).any():
+        rows = columns.rows(np.isin(range(len(failed)), fixes.index[repeated]))
         raise SympatryError(
-            f"An animal has two fixes at one time, in {columns.rows(np.isin(range(len(failed)), fixes.index[repeated]))}. "
+            f"An animal has two fixes at one time, in {rows}. "
             "Remove the repeats, or give animal= if they are of different animals."
         )
     fixes = fixes.sort_values(["animal", "time"], ignore_index=True)
