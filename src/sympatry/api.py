@@ -56,10 +56,8 @@ class Model(Specification):
                     f"{self.formula!r} names no response, so it models a species table. Read one with read_survey(), "
                     "or name a column before the ~."
                 )
-            # As numbers, the groups 1.10 and 1.1 would be one.
-            groups = [name for term in self.parsed.random if term.structure == "independent" for name in term.grouping]
-            measured = {*self.parsed.fixed.columns, *(name for t in self.parsed.random for name in t.slopes.columns)}
-            return HierarchySetup(self, load_table(data, [name for name in groups if name not in measured]), None)
+            return HierarchySetup(self, load_table(data, self.parsed.labels), None)
+        data.check_labels(self.parsed.labels)
         if response is None:
             return CommunitySetup(self, data)
         species = [name for name in response.columns if name in data.species and name not in data.sites]

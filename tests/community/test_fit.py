@@ -69,9 +69,11 @@ def test_gaussian_factors_have_the_normal_likelihood_and_regression_errors():
     np.testing.assert_allclose(grid(fit, "se"), errors, rtol=1e-3)
 
 
-def test_crossed_levels_have_the_normal_likelihood():
+@pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [30, 1, 1, 1]])
+def test_crossed_levels_have_the_normal_likelihood(sizes):
     survey = simulate("gaussian", species=4, rows=60, groups=10, rank=1, by_group=True, shared_sd=0.6).survey
-    survey = survey.assign(year=np.arange(60) // 10)
+    year = np.arange(60) // 10
+    survey = sy.read_survey(survey.species * sizes + np.sin(year)[:, None], survey.sites.assign(year=year))
     fit = sy.Model("~ x + shared(1 | year) + latent(1, by=group)", "gaussian", pooling=False).fit(survey)
     sd, *sigma = fit.parameters()["estimate"]
     same = [np.equal.outer(*[survey.sites[name].to_numpy()] * 2) for name in ("year", "group")]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
+from scipy import stats
 from scipy.special import ndtr
 from simulation import KINDS, grid, simulate
 
@@ -146,3 +147,37 @@ def test_by_default_it_runs_until_arviz_agrees_that_it_has_converged(survey):
     np.testing.assert_allclose(grid(post, "rhat"), array_stats.rhat(beta), atol=1e-6)
     assert post.diagnostics()["ess"].min() >= 400
     assert (post.diagnostics()["rhat"] <= 1.01).mean() >= 0.99
+
+
+def test_groups_that_are_equal_as_numbers_are_not_merged(survey, tmp_path):
+    survey.sites.assign(group=survey.sites["group"].str.replace("g", "1.")).to_csv(tmp_path / "sites.csv", index=False)
+    model = sy.Model("~ latent(1, by=group)", "binomial")
+    with pytest.raises(sy.SympatryError, match="categorical='group'"):
+        model.fit(sy.read_survey(survey.species, tmp_path / "sites.csv"))
+    fit = model.fit(sy.read_survey(survey.species, tmp_path / "sites.csv", categorical="group"))
+    assert (fit.ordination()["kind"] == "site").sum() == 30
+
+
+@pytest.mark.parametrize("engine", ["fit", "sample"])
+def test_new_counts_stay_near_those_seen_when_loadings_are_huge(engine):
+    rng, gradient = np.random.default_rng(0), np.linspace(-1, 1, 150)[:, None]
+    counts = pd.DataFrame(rng.poisson(30 * np.exp(-20 * (gradient - np.linspace(-1, 1, 12)) ** 2))).add_prefix("sp")
+    survey, model = sy.read_survey(counts.rename_axis("site")), sy.Model("~ latent(2)", "poisson")
+    result = model.fit(survey) if engine == "fit" else model.sample(survey, draws=200, seed=1)
+    assert result.latent_variance()["estimate"].max() > 20
+    assert (result.predict(survey.sites[:1]) / counts.mean()).stack().between(0.5, 2.5).all()
+
+
+@pytest.mark.parametrize("pooling", [True, False])
+@pytest.mark.parametrize("engine", ["fit", "sample"])
+def test_gaussian_species_of_very_different_sizes_keep_their_own_estimates(engine, pooling):
+    survey = simulate("gaussian", rows=200).survey
+    sized = sy.read_survey((survey.species + 5) * np.logspace(-3, 3, 15), survey.sites)
+    model = sy.Model("~ x + latent(2)", "gaussian", pooling=pooling)
+    result = model.fit(sized) if engine == "fit" else model.sample(sized, seed=1)
+    lines = [stats.linregress(survey.sites["x"], y) for _, y in sized.species.items()]
+    slopes, errors = np.array([(line.slope, line.stderr) for line in lines]).T
+    assert result.converged
+    assert (np.abs(grid(result)["x"] - slopes) < 1.2 * errors).all()
+    np.testing.assert_allclose(grid(result, "se")["x"], errors, rtol=0.25)
+    np.testing.assert_allclose(result.predict(survey.sites).mean(), sized.species.mean(), rtol=0.01)

@@ -182,3 +182,10 @@ def test_any_small_table_gives_finite_results_or_a_clear_error(seed, kind, count
         assert np.isfinite(result.predict(None, "observation", 0.5)).all(axis=None)
         assert result.summary()
     assert np.isfinite(results[0].loglik)
+
+
+def test_draws_from_a_laplace_fit_reproduce_the_total_count():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"unit": np.arange(3000), "y": rng.poisson(np.exp(rng.normal(1.5, 0.8, 3000)))})
+    totals = sy.Model("y ~ (1 | unit)", "poisson").fit(rows).simulate(200, seed=1).sum()
+    assert totals.mean() == pytest.approx(rows["y"].sum(), abs=totals.std())

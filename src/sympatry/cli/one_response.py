@@ -37,10 +37,7 @@ def read_rows(model: "Model", path: Path, neighbours: Path | None, factors: list
         raise SympatryError(f"{areal[0]} needs to know which areas touch. Add --neighbours, with an edge list.")
     if neighbours is not None and not areal:
         raise SympatryError("--neighbours is for a formula with car(area) or bym2(area). Add one, or leave it out.")
-    # As numbers, the groups 1.10 and 1.1 would be one. A column that is also a covariate stays numbers.
-    groups = {name for term in formula.random if term.structure not in ("rw", "ar1") for name in term.grouping}
-    groups -= {name for terms in (formula.fixed, *(term.slopes for term in formula.random)) for name in terms.columns}
-    table = with_categories(load_table(path, [*factors, *groups]), factors)
+    table = with_categories(load_table(path, [*factors, *formula.labels]), factors)
     return table if neighbours is None else read_survey(sites=table, neighbours=neighbours)
 
 

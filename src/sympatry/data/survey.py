@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,26 @@ class Survey:
     traits: pd.DataFrame | None = None
     """One row for each column of `species`, in the same order."""
     neighbours: Neighbours | None = None
+    site_file: Path | None = None
 
     def __repr__(self) -> str:
         traits = "" if self.traits is None else f"; trait columns {listing(self.traits.columns)}"
         columns = listing(self.sites.columns) or "none"
         sites, species = self.species.shape
         return f"<Survey of {sites} sites and {species} species; site columns {columns}{traits}>"
+
+    def check_labels(self, columns: Iterable[str]) -> None:
+        """Refuse groups whose labels became one when the site file was read as numbers."""
+        decimal = [name for name in columns if name in self.sites and self.sites[name].dtype.kind == "f"]
+        if not decimal or self.site_file is None or not self.site_file.is_file():
+            return
+        spelt, read = load_table(self.site_file, decimal), load_table(self.site_file, [])
+        for name in decimal:
+            if name in read and len(as_factor(spelt[name]).labels) > len(as_factor(read[name]).labels):
+                raise SympatryError(
+                    f"The column {name!r} has labels that are equal as numbers, such as 1.1 and 1.10. "
+                    f"To keep those groups apart, read the survey with categorical={name!r}."
+                )
 
     def presence(self) -> "Survey":
         """Turn abundances into 1 where above zero and 0 elsewhere. Unobserved cells stay unobserved."""
@@ -165,7 +180,9 @@ def read_survey(
     # A name that neither table has is left for the site table to refuse.
     site_factors = [name for name in factors if name in site_table.columns or name not in trait_names]
     graph = None if neighbours is None else read_neighbours(neighbours, site_table)
-    return Survey(responses.set_axis(site_table.index), with_categories(site_table, site_factors), trait_table, graph)
+    file = None if sites is None or isinstance(sites, pd.DataFrame) else Path(sites).expanduser().resolve()
+    site_table = with_categories(site_table, site_factors)
+    return Survey(responses.set_axis(site_table.index), site_table, trait_table, graph, file)
 
 
 def _are_ids(table: pd.DataFrame, column: str) -> bool:

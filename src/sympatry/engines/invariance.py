@@ -58,7 +58,7 @@ class Shift:
         self.joint = community.joint and not level.shared
 
         # A tied column can only take up a move that its traits reproduce.
-        constant = np.isclose(self.projections.sum(2) @ traits.T, 1).all(1)
+        constant = np.isclose(self.projections @ traits[:, 0] @ traits.T, traits[:, 0], atol=0).all(1)
         movable = own | (level.shared & constant)
         rows = community.covariates[movable].T
         means = level.total(rows) / np.maximum(level.total(np.ones((len(rows), 1))), 1)

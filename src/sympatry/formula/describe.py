@@ -48,7 +48,7 @@ def describe_columns(formula: Formula, table: pd.DataFrame) -> list[str]:
         if term.grouping:
             sizes = np.bincount(groupings[term.grouping].index)
             span = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
-            lines.append(f"{term.label}: {len(sizes)} units, with {span} rows each")
+            lines.append(f"{term.label}: {len(sizes)} units, with {span} row{'s' if sizes.max() > 1 else ''} each")
         else:
             lines.append(f"{term.label}: {len(table)} units, one for each row")
     for name in dict.fromkeys(name for grouping in groupings for name in grouping):

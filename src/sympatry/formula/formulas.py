@@ -1,6 +1,6 @@
 """Sort the parts of a formula into response, fixed terms, shared terms, offsets and random terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sympatry.errors import SympatryError
 from sympatry.formula.expressions import Expr, columns_of
@@ -29,6 +29,14 @@ class Formula:
         for term in self.random:
             names += term.slopes.columns + term.grouping
         return tuple(dict.fromkeys(names))
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that only name groups or areas. Read as numbers, their labels 1.10 and 1.1 would be one."""
+        groups = {name for term in self.random if term.structure not in ("rw", "ar1") for name in term.grouping}
+        measured = replace(self, random=tuple(replace(term, grouping=()) for term in self.random)).columns
+        times = {name for term in self.random if term.structure in ("rw", "ar1") for name in term.grouping}
+        return sorted(groups - {*measured, *times})
 
 
 def parse_formula(text: str) -> Formula:

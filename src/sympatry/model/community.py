@@ -58,7 +58,7 @@ class Community:
     """Whether the first covariate is the intercept."""
     offset: Floats
     traits: Floats
-    """(species, 1 + trait columns). The first column is all ones and serves the shared effects."""
+    """(species, 1 + trait columns). The first column serves the shared effects: it is one, in each species' units."""
     has_traits: bool
     levels: tuple[Level, ...]
     pooled: bool

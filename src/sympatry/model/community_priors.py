@@ -1,4 +1,4 @@
-"""Priors of the community model. They apply to the working scale: see `scaling`."""
+"""Priors of the community model. They apply to the working scale: see `community_scale`."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -5,18 +5,16 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
-from sympatry.arrays import Floats
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Design, RandomTerm, Units, check_rank
 from sympatry.model.checks import check_values
 from sympatry.model.community import Community, Level
 from sympatry.model.community_priors import COMMUNITY_PRIORS
+from sympatry.model.community_scale import WorkingScale
 from sympatry.model.observations import Observations
 from sympatry.model.rows import Rows, find_units, total_offset
-from sympatry.model.scaling import constant_in, standardiser
 from sympatry.model.specification import Specification
 
 
@@ -94,56 +92,31 @@ class CommunitySetup:
         return Rows(covariates, total_offset(self.model.parsed, table), np.ones(len(table)), found)
 
     @cached_property
-    def scale(self) -> "WorkingScale":
-        return WorkingScale(self)
+    def scale(self) -> WorkingScale:
+        return WorkingScale(
+            self.model,
+            self.prior.whiten,
+            self.design_values,
+            self.specific,
+            self.traits.values,
+            self.y,
+            self.training.offset,
+        )
 
     @cached_property
     def community(self) -> Community:
-        model, scale = self.model, self.scale
+        model, scale, y, offset = self.model, self.scale, self.y.T, self.training.offset + self.scale.centre
+        if model.law.has_units:
+            y, offset = (y - offset) / scale.units[:, None], np.zeros_like(offset)
         return Community(
-            observations=Observations(model.law, self.y.T / scale.unit),
+            observations=Observations(model.law, y),
             covariates=np.ascontiguousarray((self.training.covariates @ scale.covariates).T),
             specific=self.specific,
             intercept=model.parsed.fixed.intercept,
-            offset=(self.training.offset + scale.centre) / scale.unit,
-            traits=np.c_[np.ones(len(self.species)), self.traits.values @ scale.traits[:, 1:]],
+            offset=offset,
+            traits=scale.trait_values / scale.multiples[:, None],
             has_traits=model.traits is not None,
             levels=self.levels,
             pooled=bool(model.pooling),
             prior=self.prior,
         )
-
-
-class WorkingScale:
-    """The user's eta is `unit` times the working eta, whose offset includes `centre`."""
-
-    def __init__(self, setup: CommunitySetup) -> None:
-        model, whiten, specific = setup.model, setup.prior.whiten, setup.specific
-        values, intercept = setup.design_values, model.parsed.fixed.intercept
-        own = standardiser(values[:, :specific], intercept, whiten)
-        shared = standardiser(np.hstack([values[:, : int(intercept)], values[:, specific:]]), intercept, whiten)
-        self.covariates: Floats = block_diag(own, shared[int(intercept) :, int(intercept) :])
-        self.covariates[: int(intercept), specific:] = shared[: int(intercept), int(intercept) :]
-        trait_constant = constant_in(setup.traits.values)
-        self.traits = np.c_[trait_constant, standardiser(setup.traits.values, model.trait_terms.intercept, whiten)]
-        self.constant = np.r_[constant_in(values[:, :specific]), np.zeros(values.shape[1] - specific)]
-
-        self.centre, self.unit = 0.0, 1.0
-        if whiten:
-            seen, offset = ~np.isnan(setup.y), setup.training.offset
-            if self.constant.any() and trait_constant.any():
-                levels = model.law.start(np.where(seen, setup.y, 0).T, seen.T.astype(float))[0]
-                self.centre = float(levels[seen.any(0)].mean() - offset.mean())
-            if model.law.has_units:
-                self.unit = float(np.sqrt(np.nanmean((setup.y - offset[:, None] - self.centre) ** 2))) or 1.0
-
-    def coefficients(self, effects: Floats) -> Floats:
-        """The user's coefficients, from effects in the last axis."""
-        return np.asarray(self.slopes(effects) + self.centre * self.constant)
-
-    def slopes(self, changes: Floats) -> Floats:
-        """The change in the user's coefficients, from a change of effects in the last axis."""
-        return changes[..., : len(self.covariates)] @ (self.unit * self.covariates.T)
-
-    def gamma(self, gamma: Floats) -> Floats:
-        return np.asarray(self.slopes(self.traits @ gamma) + self.centre * np.outer(self.traits[:, 0], self.constant))

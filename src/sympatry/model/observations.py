@@ -75,10 +75,6 @@ class Observations:
     def cell_weights(self) -> Floats:
         return np.broadcast_to(self.weight, self.y.shape)
 
-    @cached_property
-    def count(self) -> int:
-        return int(np.count_nonzero(self.cell_weights))
-
     def weights_of(self, species: slice) -> Floats:
         """Weights that broadcast against these species' cells."""
         return self.weight if len(self.weight) == 1 else self.weight[species]

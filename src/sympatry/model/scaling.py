@@ -1,4 +1,4 @@
-"""The working scale, on which the engines work and the priors are stated, and the way back to the user's."""
+"""Standardises the columns of a design."""
 
 import numpy as np
 

@@ -19,6 +19,25 @@ if TYPE_CHECKING:
     from sympatry.api import Model
 
 
+_TAIL_ALLOWANCE = 2.0
+
+
+def supported_variance(loadings: Floats, scores: Floats, covariances: Floats | None = None) -> Floats:
+    """The variance (draws, species) that a new unit adds to a log-linear mean, as far as the fitted units bear it out.
+
+    With large loadings, the normal law's mean comes from scores far beyond any that were seen, and can exceed every
+    count by many powers of ten. So a new unit's mean is held to a multiple of the fitted units' average.
+    """
+    variance = (loadings**2).sum(2)
+    large = (variance > 2 * np.log(_TAIL_ALLOWANCE)).any(0)
+    effects = loadings[:, large] @ scores.swapaxes(1, 2)
+    if covariances is not None:
+        effects += np.einsum("sja,gab,sjb->sjg", loadings[:, large], covariances, loadings[:, large]) / 2
+    average = np.exp(np.minimum(effects, 300)).mean(2)
+    variance[:, large] = np.minimum(variance[:, large], 2 * np.log(_TAIL_ALLOWANCE * np.maximum(average, 1)))
+    return np.asarray(variance)
+
+
 class CommunityResult(Modelled):
     setup: CommunitySetup
 
@@ -84,7 +103,10 @@ class CommunityResult(Modelled):
             setup = CommunitySetup(self.model, survey, like=self.setup)
         return self._fit_again(setup)
 
-    def linear_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
+    def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
+        return self.linear_predictor(rows, draws, supported=self.family.link.name == "log")
+
+    def linear_predictor(self, rows: Rows, draws: Draws, supported: bool = False) -> tuple[Floats, Floats]:
         eta = draws["beta"] @ rows.covariates.T
         eta += rows.offset
         variance = np.zeros((len(eta), 1, 1))
@@ -100,7 +122,8 @@ class CommunityResult(Modelled):
             if not new.all():
                 eta += loadings @ (draws[f"scores_{position}"][:, units] * ~new[:, None]).swapaxes(1, 2)
             if new.any():
-                variance = variance + (loadings**2).sum(2, keepdims=True) * (1 if new.all() else new)
+                added = supported_variance(loadings, draws[f"scores_{position}"]) if supported else (loadings**2).sum(2)
+                variance = variance + added[..., None] * (1 if new.all() else new)
         return eta, variance
 
     def community_effects(self) -> pd.DataFrame:

@@ -12,13 +12,16 @@ from sympatry.results.estimated import log_wald, wald
 
 def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
     """Any leading axes are kept. Scores stay standard normal."""
-    community, scale, effects = setup.community, setup.scale, working["effects"]
+    community, scale = setup.community, setup.scale
+    effects = (
+        working["effects"] * scale.multiples[:, None] if community.observations.family.has_units else working["effects"]
+    )
     shared = [level.columns.start for level in community.levels if level.shared]
     named = {"beta": scale.coefficients(effects)}
     if "gamma" in working and community.free[1:].any():
         named["gamma"] = scale.gamma(working["gamma"])
     if "gamma" in working and community.pooled:
-        named["community"] = scale.coefficients(community.traits.mean(0) @ working["gamma"])
+        named["community"] = scale.coefficients(scale.trait_values.mean(0) @ working["gamma"])
     else:
         named["community"] = named["beta"].mean(-2)
     parameters = [scale.unit * np.abs(effects[..., 0, shared])]
@@ -28,7 +31,7 @@ def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
         named["V"] = np.broadcast_to(spread, (*effects.shape[:-2], *change.shape))
         parameters.append(np.sqrt(np.einsum("...cc->...c", named["V"])))
     if community.dispersed:
-        parameters.append(scale.unit * np.exp(working["theta"]))
+        parameters.append(scale.units * np.exp(working["theta"]))
     named["parameters"] = np.concatenate(parameters, axis=-1)
     if community.latent_levels:
         named["loadings"] = scale.unit * effects[..., community.latent_levels[0].columns.start :]
@@ -52,21 +55,22 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
     specific, change = setup.specific, scale.unit * scale.covariates
     working = vars(state) | {f"scores_{position}": scores for position, scores in enumerate(state.scores)}
     point = on_users_scale(setup, working | {"precision": information.population.among_pooled()})
-    estimates = {"beta": wald(point["beta"], _sd(covariance, change))}
+    estimates = {"beta": wald(point["beta"], scale.multiples[:, None] * _sd(covariance, change))}
 
     gamma_errors = np.zeros((information.root.shape[1], *state.gamma.shape))
     gamma_errors[:, community.free] = information.root[: community.free.sum()].T
     if "gamma" in point:
         estimates["gamma"] = wald(point["gamma"], np.linalg.norm(scale.slopes(scale.traits @ gamma_errors), axis=0))
     if community.pooled:
-        se = np.linalg.norm(scale.slopes(community.traits.mean(0) @ gamma_errors), axis=0)
+        se = np.linalg.norm(scale.slopes(scale.trait_values.mean(0) @ gamma_errors), axis=0)
     else:
-        together = information.loadings.mean(0)
-        se = _sd(information.within.mean(0) / community.species + together @ together.T, change)
+        shares = scale.multiples / community.species
+        together = np.tensordot(shares, information.loadings, 1)
+        se = _sd(np.tensordot(shares**2, information.within, 1) + together @ together.T, change)
     estimates["community"] = wald(point["community"], se)
 
     shared = [level.columns.start for level in community.levels if level.shared]
-    sds = wald(point["parameters"][: len(shared)], scale.unit * np.sqrt(covariance[0, shared, shared]))
+    sds = wald(point["parameters"][: len(shared)], scale.units[0] * np.sqrt(covariance[0, shared, shared]))
     relative = [np.zeros(0)]
     if community.pooled:
         # Fisher's information for a log sd, which a species supplies as far as its own data outweigh the prior.
@@ -79,8 +83,10 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
 
     if community.latent_levels:
         columns, loadings = slice(community.latent_levels[0].columns.start, community.width), point["loadings"]
-        se = 2 * scale.unit * np.sqrt(np.einsum("ja,jab,jb->j", loadings, covariance[:, columns, columns], loadings))
-        expected = point["latent_variance"] + scale.unit**2 * np.einsum("jhh->j", state.covariance[:, columns, columns])
+        se = 2 * scale.units * np.sqrt(np.einsum("ja,jab,jb->j", loadings, covariance[:, columns, columns], loadings))
+        expected = point["latent_variance"] + scale.units**2 * np.einsum(
+            "jhh->j", state.covariance[:, columns, columns]
+        )
         estimates["latent_variance"] = log_wald(expected, se / np.maximum(expected, 1e-300))
     return estimates
 

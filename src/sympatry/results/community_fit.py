@@ -18,7 +18,7 @@ from sympatry.errors import SympatryError, listing
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
-from sympatry.results.community import CommunityResult
+from sympatry.results.community import CommunityResult, supported_variance
 from sympatry.results.community_estimates import on_users_scale, parameter_count, tabulated
 from sympatry.results.estimated import NORMAL_DRAWS, Estimated
 from sympatry.results.storage import Stored
@@ -34,7 +34,7 @@ class CommunityFit(CommunityResult, Estimated):
         self.describe(model, setup)
         self.method, self.optimum, self.converged = method, optimum, optimum.converged
         self.parameter_count = parameter_count(setup.community)
-        self._jacobian = -setup.community.observations.count * float(np.log(setup.scale.unit))
+        self._jacobian = -float((~np.isnan(setup.y)).sum(0) @ np.log(setup.scale.units))
         self.bound = optimum.bound + self._jacobian
         """The maximised lower bound on the log-likelihood."""
         self.unbounded: list[str] = []
@@ -77,10 +77,17 @@ class CommunityFit(CommunityResult, Estimated):
             scores, covariance = np.r_[scores, np.zeros((1, level.rank))], np.r_[covariance, np.eye(level.rank)[None]]
             state = state.with_level(position, scores, covariance)
         levels = tuple(replace(level, index=units) for level, units in zip(community.levels, rows.units, strict=True))
-        covariates, offset = (rows.covariates @ scale.covariates).T, (rows.offset + scale.centre) / scale.unit
-        community = replace(community, covariates=covariates, offset=offset, levels=levels)
+        covariates, units = (rows.covariates @ scale.covariates).T, scale.units[:, None]
+        community = replace(community, covariates=covariates, offset=np.zeros(len(rows.offset)), levels=levels)
         mean, variance = Predictor(community, state).moments(slice(None))
-        yield scale.unit * mean[None], scale.unit**2 * np.maximum(variance, 0)[None]
+        for position, level in enumerate(levels):
+            if self.family.link.name == "log" and (new := level.index < 0).any():
+                loadings, fitted = state.effects[None, :, level.columns], self.optimum.state
+                unsupported = (loadings**2).sum(2) - supported_variance(
+                    loadings, fitted.scores[position][None], fitted.score_covariance[position]
+                )
+                variance -= unsupported.T * new
+        yield (units * mean + rows.offset + scale.centre)[None], (units**2 * np.maximum(variance, 0))[None]
 
     @cached_property
     def _normal_draws(self) -> Draws:
@@ -100,15 +107,21 @@ class CommunityFit(CommunityResult, Estimated):
     def _columns(self) -> Ints:
         return np.arange(self.setup.community.width - len(self.labels["factor"]), self.setup.community.width)
 
+    def _noise(self) -> Floats:
+        """The variance beside which a species' latent variance is large or small."""
+        return np.exp(2 * self.optimum.state.theta * self.family.has_units)
+
     def _directions(self, factors: Ints) -> Floats:
         state, columns = self.optimum.state, self._columns()[factors]
         loadings = state.effects[:, columns]
         variance = (loadings**2 + state.covariance[:, columns, columns]).sum(1, keepdims=True)
-        return np.asarray(loadings / np.sqrt(np.where(variance > COLLAPSED, variance, np.inf)))
+        return np.asarray(loadings / np.sqrt(np.where(variance > COLLAPSED * self._noise()[:, None], variance, np.inf)))
 
     def _configuration(self, position: int) -> tuple[Floats, Floats]:
         state = self.optimum.state
-        return state.scores[position], self.setup.scale.unit * state.effects[:, self.setup.levels[position].columns]
+        return state.scores[position], self.setup.scale.units[:, None] * state.effects[
+            :, self.setup.levels[position].columns
+        ]
 
     def fit_description(self) -> list[str]:
         bound = "the classic bound" if self.method == "classic" else "variational likelihood"
@@ -129,7 +142,9 @@ class CommunityFit(CommunityResult, Estimated):
                 "their presences from their absences or they have too few records. With pooling=True they have."
             )
         for position in self.factors:
-            if (state.effects[:, self.setup.levels[position].columns] ** 2).sum(1).mean() < COLLAPSED:
+            if (state.effects[:, self.setup.levels[position].columns] ** 2).sum(1) @ (
+                1 / self._noise()
+            ) < COLLAPSED * len(state.effects):
                 way_on = " The classic bound shrinks loadings: try the default method." * (self.method == "classic")
                 cautions.append(f"All loadings of {self.setup.random[position].label} are zero.{way_on}")
         return cautions

@@ -174,8 +174,9 @@ class HierarchyResult(Modelled):
             if isinstance(structure, Areal):
                 graph, empty = structure.graph, len(structure.units) - len(np.unique(structure.index))
                 lines.append(
-                    f"  {structure.label}: {graph.size} areas ({empty} with no rows), {len(graph.first)} pairs of "
-                    f"neighbours, {len(graph.connected)} connected part(s), {(graph.neighbours == 0).sum()} island(s)"
+                    f"  Neighbours of {structure.label}: "
+                    f"areas {graph.size}, of them with no rows {empty} and islands {(graph.neighbours == 0).sum()}; "
+                    f"pairs of neighbours {len(graph.first)}; connected parts {len(graph.connected)}"
                 )
         priors = setup.priors_in_force(self.bayesian)
         lines += ["Priors:" if self.bayesian else "Fixed:"] * bool(priors)

@@ -141,7 +141,7 @@ class HierarchyFit(HierarchyResult, Estimated):
             x[:, : hierarchy.size] = np.linalg.solve(point.law.root.T, errors[:, count:].T).T
             for row in x:
                 colour(hierarchy.field.layout, point.law, 0.0, row.copy(), row)
-        x += point.x
+        x += point.x + point.skew
         # An sd estimated as zero has no useful error on the log scale, and stays where it is.
         errors[:, :count] *= self.covariance.diagonal()[:count] < 4
         draws = {"beta": self.setup.coefficients(x[:, None, : hierarchy.size])}

@@ -45,9 +45,13 @@ class Modelled(Result):
     def linear_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
         """For each draw, eta (draws, responses, rows) with new units at zero, and the variance that they add."""
 
+    def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
+        """`linear_predictor`, as the expected value uses it."""
+        return self.linear_predictor(rows, draws)
+
     def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats]]:
         """The normal laws of eta whose equal mixture is the prediction."""
-        return (self.linear_predictor(rows, batch) for batch in self._batches(rows))
+        return (self.mean_predictor(rows, batch) for batch in self._batches(rows))
 
     def tabulate(self, name: str) -> pd.DataFrame:
         """A quantity as a long table, with a column for each of its dimensions."""
@@ -79,6 +83,7 @@ class Modelled(Result):
     def _batches(self, rows: Rows) -> Iterator[Draws]:
         draws = self.parameter_draws()
         step = max(_CACHED_CELLS // (len(rows.offset) * len(self.labels["response"])), 1)
+        step = min(step, _HELD_CELLS // (len(self.table) * len(self.labels["response"])) + 1)
         for start in range(0, len(draws["beta"]), step):
             yield {name: values[start : start + step] for name, values in draws.items()}
 
@@ -112,7 +117,7 @@ class Modelled(Result):
         def draw(chunk: Rows, batch: Draws) -> Floats:
             if type == "observation":
                 return self.observation_draws(chunk, batch, rng)
-            eta, variance = self.linear_predictor(chunk, batch)
+            eta, variance = self.mean_predictor(chunk, batch)
             return eta if type == "link" else self.family.link.expected(eta, variance)
 
         for part in self._chunks(rows, len(self.parameter_draws()["beta"])):

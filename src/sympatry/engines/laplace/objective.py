@@ -32,6 +32,8 @@ class Point:
     law: Conditional
     covariance: Floats
     """Of u, at the layout's entries; given beta unless that is integrated out."""
+    skew: Floats
+    """About how far the mean of x lies from its mode."""
 
 
 class Objective:
@@ -91,7 +93,7 @@ class Objective:
         x, value, slope, law = self.mode(start, theta, coefficients[0], held)
         value += rest[0] - law.logs[0] / 2 + (self.restricted and (size * np.log(2 * np.pi) - law.logs[1]) / 2)
         if not np.isfinite(value):
-            return Point(free, x, -np.inf, np.zeros(len(free) + held * size), law, np.empty(0))
+            return Point(free, x, -np.inf, np.zeros(len(free) + held * size), law, np.empty(0), np.empty(0))
         self.x, covariance = x, covariance_entries(layout, law, hold_beta=not self.restricted)
 
         # The determinant also changes through the mode. `drift` is the change of mode that would do the same.
@@ -112,7 +114,7 @@ class Objective:
             total = slope + pull
             whiten(layout, law, total)
             gradient = np.concatenate([gradient, np.linalg.solve(law.root, total[:size])])
-        return Point(free, x, float(value), gradient, law, covariance)
+        return Point(free, x, float(value), gradient, law, covariance, drift)
 
     def _theta_slope(self, x: Floats, theta: float, covariance: Floats, drift: Floats, coefficients: Floats) -> float:
         """The objective's derivative in theta, apart from the normaliser and the prior."""

@@ -103,6 +103,12 @@ class Integrator:
         return totals
 
 
+def _typical(variance: Floats, curvature: Floats) -> Floats:
+    """Each species' variance of eta where it matters. Far in a tail the density is straight, and any rule is exact."""
+    weights = np.abs(curvature) * variance
+    return np.asarray(np.einsum("ji,ji->j", weights, variance) / (weights.sum(1) + 1e-300))
+
+
 class Expectation:
     """One pass over the table at a state, keeping only sums."""
 
@@ -120,7 +126,7 @@ class Expectation:
             cells = integrator.cells(mean, variance, state.theta, tile)
             self.by_species[tile] += cells.density.sum(1)
             self.by_row += cells.density.sum(0)
-            typical[tile] = np.maximum(variance.mean(1), variance.max(1) / 6)
+            typical[tile] = _typical(variance, cells.curvature) if integrator.uses_nodes else 0
             if species:
                 self._species_sums.append(self._sum_over_rows(cells))
             if rows:

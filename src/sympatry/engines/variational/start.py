@@ -65,7 +65,8 @@ def starts(community: Community, most: int) -> list[State]:
     constant = np.linalg.lstsq(community.covariates.T, np.ones(community.rows))[0]
     effects[:, : len(constant)] = np.outer(eta - community.offset.mean(), constant * community.own[: len(constant)])
     for level in community.levels:
-        effects[:, level.columns] = gamma[0, level.columns] = 0.3 * level.shared
+        gamma[0, level.columns] = 0.3 * min(1 / community.traits[:, 0].max(), 1) * level.shared
+        effects[:, level.columns] = community.traits @ gamma[:, level.columns]
     if community.pooled:
         gamma[1:] = np.linalg.lstsq(community.traits[:, 1:], effects)[0] * community.free[1:]
     covariance = np.tile(np.diag(0.1 * community.own * community.pooled), (species, 1, 1))

@@ -1,0 +1,66 @@
+"""The scale on which a community is fitted and its priors are stated, and the way back to the user's."""
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from sympatry.arrays import Floats
+from sympatry.model.scaling import constant_in, standardiser
+from sympatry.model.specification import Specification
+
+_ALIKE = 3.0  # species whose sizes are within this factor of the median's are pooled as equals
+
+
+class WorkingScale:
+    """A species' eta, less the offset and `centre`, is its entry of `units` times its working eta.
+
+    Units are one unless the response has units of its own. They are then the typical species' `unit` times
+    `multiples`, so that a species a thousand times larger than the rest may deviate a thousand times further.
+    """
+
+    def __init__(
+        self,
+        model: Specification,
+        whiten: bool,
+        design: Floats,
+        specific: int,
+        traits: Floats,
+        y: Floats,
+        offset: Floats,
+    ) -> None:
+        intercept = model.parsed.fixed.intercept
+        own = standardiser(design[:, :specific], intercept, whiten)
+        shared = standardiser(np.hstack([design[:, : int(intercept)], design[:, specific:]]), intercept, whiten)
+        self.covariates: Floats = block_diag(own, shared[int(intercept) :, int(intercept) :])
+        self.covariates[: int(intercept), specific:] = shared[: int(intercept), int(intercept) :]
+        self.traits = np.c_[constant_in(traits), standardiser(traits, model.trait_terms.intercept, whiten)]
+        self.trait_values = np.c_[np.ones(len(traits)), traits @ self.traits[:, 1:]]
+        self.constant = np.r_[constant_in(design[:, :specific]), np.zeros(design.shape[1] - specific)]
+
+        self.centre, self.unit, self.multiples = 0.0, 1.0, np.ones(len(traits))
+        if whiten:
+            self._follow(model, y, offset)
+        self.units = self.unit * self.multiples
+
+    def _follow(self, model: Specification, y: Floats, offset: Floats) -> None:
+        seen, measured = ~np.isnan(y.T), model.law.has_units
+        recorded = seen.any(1)
+        levels, theta = model.law.start(np.where(seen, y.T - offset * measured, 0), seen.astype(float))
+        if self.constant.any() and self.traits[:, 0].any():
+            weights = recorded * np.exp(2 * (theta.min() - theta))
+            self.centre = float(np.average(levels, weights=weights) - offset.mean() * (not measured))
+        if measured:
+            sizes = np.log(np.hypot(levels - self.centre, np.exp(theta)))
+            self.unit = float(np.exp(np.median(sizes[recorded])))
+            excess = (sizes - np.log(self.unit)) * recorded
+            self.multiples = np.exp(excess - np.clip(excess, -np.log(_ALIKE), np.log(_ALIKE)))
+
+    def coefficients(self, effects: Floats) -> Floats:
+        """The user's coefficients, from a typical species' effects in the last axis."""
+        return np.asarray(self.slopes(effects) + self.centre * self.constant)
+
+    def slopes(self, changes: Floats) -> Floats:
+        """The change in the user's coefficients, from a change of those effects."""
+        return changes[..., : len(self.covariates)] @ (self.unit * self.covariates.T)
+
+    def gamma(self, gamma: Floats) -> Floats:
+        return np.asarray(self.slopes(self.traits @ gamma) + self.centre * np.outer(self.traits[:, 0], self.constant))
