@@ -6,8 +6,7 @@ import pandas as pd
 from sympatry.arrays import Floats
 from sympatry.selection.points import Matched
 
-BINS = 10
-_WINDOWS = 91
+_WINDOW = 10  # per cent of the available points
 
 
 def _spearman(values: Floats) -> float:
@@ -16,13 +15,13 @@ def _spearman(values: Floats) -> float:
     return float(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) if len(np.unique(ranks)) > 1 else np.nan
 
 
-def use_over_availability(used: Floats, available: Floats, lows: Floats, highs: Floats) -> pd.DataFrame:
-    """For windows between quantiles of the available scores, the share of used points over the share of available.
+def use_over_availability(used: Floats, available: Floats, stride: int) -> pd.DataFrame:
+    """The share of used points over the share of available ones, in a window that moves by `stride` percentiles.
 
     Windows are bounded by scores, so tied points stay together; empty and repeated windows are left out.
     """
-    levels = np.stack([lows, highs])
-    edges = np.where(levels <= 0, -np.inf, np.quantile(available, levels.clip(0, 1), method="inverted_cdf"))
+    percents = np.arange(0, 100 - _WINDOW + 1, stride) + np.array([[0], [_WINDOW]])
+    edges = np.r_[-np.inf, np.sort(available)][-(-percents * len(available) // 100)]
     edges[edges >= available.max()] = np.inf
     used_share, share = (
         np.diff(np.searchsorted(np.sort(scores), edges, "right"), axis=0)[0] / len(scores)
@@ -34,8 +33,7 @@ def use_over_availability(used: Floats, available: Floats, lows: Floats, highs: 
 
 def binned(used: Floats, available: Floats) -> pd.DataFrame:
     """Ten bins of equal availability (Boyce et al. 2002)."""
-    levels = np.arange(BINS + 1) / BINS
-    return use_over_availability(used, available, levels[:-1], levels[1:])
+    return use_over_availability(used, available, _WINDOW)
 
 
 def rank_correlation(used: Floats, available: Floats) -> float:
@@ -44,8 +42,7 @@ def rank_correlation(used: Floats, available: Floats) -> float:
 
 def boyce_index(used: Floats, available: Floats) -> float:
     """The same with a moving window (Hirzel et al. 2006), which holds a tenth of the available points."""
-    lows = np.arange(_WINDOWS) / 100
-    return _spearman(use_over_availability(used, available, lows, lows + 1 / BINS)["use_ratio"].to_numpy())
+    return _spearman(use_over_availability(used, available, 1)["use_ratio"].to_numpy())
 
 
 def set_measures(sets: Matched, scores: Floats) -> dict[str, float]:

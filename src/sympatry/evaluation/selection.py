@@ -157,10 +157,10 @@ class SelectionEvaluation(Evaluation):
         return table[["model", "chance", "chance_by_luck", "log_chance", "difference", "se"]].reset_index(drop=True)
 
     def fits(self) -> pd.DataFrame:
-        """With deviance and AIC, which compare only between models of the same `likelihood` and weights."""
+        """With deviance and AIC, which compare only between models of the same `likelihood`."""
         fitted = {name: r.goodness().iloc[0] for name, r in self.selections.items() if isinstance(r, SelectionFit)}
         table = super().fits()
-        table.insert(1, "likelihood", [result.model.kind for result in self.selections.values()])
+        table.insert(1, "likelihood", [result.likelihood for result in self.selections.values()])
         for name in ["parameters", "deviance", "null_deviance", "aic"] if fitted else []:
             table[name] = table["model"].map({model: row[name] for model, row in fitted.items()})
         return table.astype({"parameters": int}) if len(fitted) == len(table) else table
@@ -198,8 +198,8 @@ class SelectionEvaluation(Evaluation):
     def verdict(self) -> str:
         (_, best), *others = self.ranking().iterrows()
         text = (
-            f"{best['model']} gives the {'fitted' if self.folds is None else 'held-out'} used points the highest chance "
-            f"within their sets: {best['chance']:.3f}, against {best['chance_by_luck']:.3f} by luck."
+            f"{best['model']} gives the {'fitted' if self.folds is None else 'held-out'} used points the highest "
+            f"chance within their sets: {best['chance']:.3f}, against {best['chance_by_luck']:.3f} by luck."
         )
         for _, other in others:
             how = "clearly less" if -other["difference"] > 2 * other["se"] else "which is within two standard errors"
@@ -208,8 +208,8 @@ class SelectionEvaluation(Evaluation):
 
     def description(self) -> list[str]:
         lines = super().description()
-        if len({result.model.kind for result in self.selections.values()}) > 1:
-            lines.append("Logistic and discrete-choice likelihoods differ: never compare their deviance or AIC.")
+        if len({result.likelihood for result in self.selections.values()}) > 1:
+            lines.append("The models have different kinds of likelihood: never compare deviance or AIC between kinds.")
         return lines + ([self.verdict()] if self._sets and len(self.results) > 1 else [])
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -218,4 +218,6 @@ class SelectionEvaluation(Evaluation):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         sides = {"Coefficients": self.side_by_side()} if len(self.results) > 1 else {}
-        return sides | {"Scores": self.scores(), "Fits": self.fits()}
+        fits = self.fits().drop(columns=["method", "seconds_per_fold"], errors="ignore")
+        exact = {name: fits[name].map("{:.2f}".format) for name in ("deviance", "null_deviance", "aic") if name in fits}
+        return sides | {"Scores": self.scores(), "Fits": fits.assign(**exact)}

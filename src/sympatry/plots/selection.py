@@ -77,7 +77,7 @@ def by_animal(result: SelectionResult, term: str | None = None, ax: Axes | None 
     entries: list[tuple[str, Artist]] = [
         ("population", ax.axvline(table["population"].iloc[0], color="black", linestyle="--", linewidth=1))
     ]
-    if "pooled" in table:
+    if "pooled" in table and table["pooled"].nunique() > 1:
         entries.append(("with random slopes", ax.plot(table["pooled"], range(len(table)), "k|", markersize=7)[0]))
     legend(ax, entries)
     return ax

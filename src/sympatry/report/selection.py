@@ -32,7 +32,7 @@ def _estimates_table(evaluation: SelectionEvaluation) -> Table:
     table = evaluation.side_by_side()
     cells = {
         name: [
-            f"{b:.3g} ({se:.2g})" if np.isfinite(b) else ""
+            f"{b:#.3g} ({se:#.2g})" if np.isfinite(b) else ""
             for b, se in table[[f"estimate {name}", f"se {name}"]].values
         ]
         for name in evaluation.results

@@ -19,7 +19,8 @@ def _own(locations: Locations, points: Points) -> tuple[Floats, list[str]]:
     if len(np.unique(points.used)) < 2:
         return statistics, ["It does not have both used and available points to compare."] * len(names)
     values = points.take(locations.design.values)
-    kept = (np.ptp(values, axis=1) > 0) | (names == "Intercept")
+    kept = np.ptp(values, axis=1) > 0
+    kept[np.flatnonzero(~kept & (values[:, 0] != 0))[:1]] = True  # the intercept, or a column that stands for it
     reasons[~kept] = "The term does not vary among this animal's alternatives."
     values, fitted = values[kept], names[kept].tolist()
     try:

@@ -91,7 +91,7 @@ def estimate(points: Points, values: Floats, names: Sequence[str], intercept: bo
     if found.unbounded.any():
         raise SympatryError(
             f"{separation_cause(points, values, names, found.unbounded)} Leave the term out, merge a level that is "
-            "never (or always) used with another, or use sample(), whose weak priors keep it finite."
+            "never or always used (it may be the reference level), or use sample(), whose weak priors keep it finite."
         )
     return found
 
@@ -111,5 +111,5 @@ def sandwich(points: Points, values: Floats, found: Estimate, by_animal: bool) -
         totals, pool = np.add.reduceat(residuals, firsts), slice(firsts[1])
         own = own + np.outer(sums[:, 0], totals[1:] / totals[1:].sum())
         sampling = (values[:, pool] - sums[:, :1] / totals[0]) * residuals[pool]
-    spread = found.covariance @ np.hstack([own * np.sqrt(count / max(count - 1, 1)), sampling])
-    return spread @ spread.T, count
+    root = found.covariance @ np.hstack([own * np.sqrt(count / max(count - 1, 1)), sampling])
+    return root @ root.T, count

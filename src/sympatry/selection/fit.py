@@ -87,7 +87,9 @@ class SelectionFit(SelectionResult):
         return self.model.estimated(self.table.iloc[rows])
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        return super().summary_tables() | {"Fit": self.goodness(), "Tests of no selection": self.tests()}
+        # A difference of 2 in AIC matters however large AIC is, so four significant digits will not do.
+        goodness = self.goodness().set_index("parameters").map("{:.2f}".format).reset_index()
+        return super().summary_tables() | {"Fit": goodness, "Tests of no selection": self.tests()}
 
 
 class FixedFit(SelectionFit):

@@ -71,7 +71,7 @@ class Points(ABC):
 
 
 class Independent(Points):
-    kernels = logistic
+    kernels: ClassVar[ModuleType] = logistic
 
     @property
     def log_weight_ratio(self) -> float:
@@ -114,7 +114,7 @@ class Independent(Points):
 class Matched(Points):
     """Sorted by animal and set. Every set has both kinds of point."""
 
-    kernels = choice
+    kernels: ClassVar[ModuleType] = choice
     starts: Ints
     """Each set's first point, and then the number of points."""
 

@@ -61,6 +61,12 @@ class SelectionResult(Result):
     def table(self) -> pd.DataFrame:
         return self.locations.table
 
+    @property
+    def likelihood(self) -> str:
+        """Deviance and AIC compare only between fits for which this is the same."""
+        weights, repeated = self.model.weights, len(self.points.rows) > len(self.table)
+        return self.model.kind + f", weights {weights}" * bool(weights) + ", pool repeated for each animal" * repeated
+
     def observed(self) -> pd.DataFrame:
         return pd.DataFrame({str(self.model.response): self.locations.used}, self.table.index)
 

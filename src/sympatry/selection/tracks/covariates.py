@@ -19,7 +19,8 @@ _SUFFIXES = {"end": [""], "start": ["_start"], "both": ["", "_start"]}
 def _values_at(rasters: Rasters, x: Floats, y: Floats) -> Floats:
     """Points by bands, NaN beyond the edge."""
     grid = next(iter(rasters.bands.values())).rio
-    (height, width), (column, row) = grid.shape, np.floor(~grid.transform() * (x, y))
+    height, width = grid.shape
+    column, row, _ = np.floor(np.reshape(tuple(~grid.transform()), (3, 3)) @ [x, y, np.ones(len(x))])
     inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
     if not inside.any():
         raise SympatryError(

@@ -12,7 +12,7 @@ import pandas as pd
 
 from sympatry.arrays import Floats
 from sympatry.engines.mcmc.runner import whole_number
-from sympatry.errors import SympatryError, SympatryWarning
+from sympatry.errors import SympatryError, SympatryWarning, listing
 from sympatry.selection.tracks.areas import draw_points, home_range, read_area
 from sympatry.selection.tracks.movement import MovementKernel, movement_columns
 
@@ -95,6 +95,8 @@ class Track:
                 f"Kept {long.sum()} of {len(self.fixes)} fixes: {len(self.fixes) - len(fixes)} fall between the "
                 f"intervals, and {(~long).sum()} are in bursts too short for a turn."
             )
+            if lost := sorted(set(fixes["animal"]) - set(fixes["animal"][long])):
+                message += f" Nothing is left of {listing(lost)}."
             warnings.warn(message, SympatryWarning, stacklevel=2)
         return Track(fixes[long].assign(burst=fixes["burst"][long].cumsum()).reset_index(drop=True), resampled=True)
 
