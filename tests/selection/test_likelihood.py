@@ -189,7 +189,22 @@ def test_sampled_logistic_slopes_agree_with_the_fit():
     model = sy.Selection("used ~ x + (0 + x | animal)", animal="animal")
     fit, post = model.fit(table), model.sample(table, seed=1)
     assert (estimates(post) - estimates(fit)) / estimates(fit, "se") == pytest.approx(0, abs=0.2)
-    assert post.parameters().loc["sd(x | animal)", "lower"] < 0.5 < post.parameters().loc["sd(x | animal)", "upper"]
+    realised = np.random.default_rng(0).normal(TRUTH["x"], 0.5, 30).std()
+    assert post.converged
+    assert (
+        post.parameters().loc["sd(x | animal)", "lower"] < realised < post.parameters().loc["sd(x | animal)", "upper"]
+    )
+
+
+def test_logistic_slopes_are_not_shrunk_by_the_intercept():
+    model = sy.Selection("used ~ x + (0 + x | animal)", animal="animal")
+    fits = [model.fit(with_shared_pool(seed, 30, 100, 300, 0.5)) for seed in range(25)]
+    assert np.mean([fit.parameters().loc["sd(x | animal)", "estimate"] for fit in fits]) == pytest.approx(
+        0.5, abs=0.025
+    )
+    table = with_shared_pool(available=300)
+    unselected = model.fit(table.assign(x=np.random.default_rng(1).standard_normal(len(table))))
+    assert 0 <= unselected.null_deviance - unselected.deviance < stats.chi2.ppf(0.99, 2)
 
 
 def test_a_shared_pool_is_every_animals_own():
@@ -197,7 +212,9 @@ def test_a_shared_pool_is_every_animals_own():
     pool, used = table[table["used"] == 0], table[table["used"] == 1]
     copied = pd.concat([used, *(pool.assign(animal=name) for name in used["animal"].unique())])
     fit = sy.Selection("used ~ x + (0 + x | animal)", animal="animal").fit(table)
-    wanted = sy.Model("used ~ x + (0 + x | animal) + (1 | animal)", "binomial").fit(copied)
+    wanted = sy.Model(
+        "used ~ x + (0 + x | animal) + (1 | animal)", "binomial", priors={"sd(Intercept | animal)": "fixed(1000)"}
+    ).fit(copied)
     assert estimates(fit) == pytest.approx(estimates(wanted), abs=1e-3)
     assert fit.loglik == pytest.approx(wanted.loglik, abs=1e-4)
     assert fit.likelihood != sy.Selection("used ~ x", animal="animal").fit(table).likelihood

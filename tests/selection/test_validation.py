@@ -55,6 +55,12 @@ def test_both_models_are_scored_within_the_sets_of_held_out_animals():
     assert "never compare" in comparison.summary()
 
 
+def test_scores_with_random_slopes_do_not_depend_on_a_covariates_origin():
+    model = sy.Selection("used ~ x + (0 + x | animal)", "set", "animal")
+    near, far = (sy.cross_validate(model.fit(TABLE.assign(x=TABLE["x"] + shift)), folds=None) for shift in (0, 100))
+    pd.testing.assert_frame_equal(near.scores(), far.scores(), atol=1e-4)
+
+
 def test_ranking_ignores_aic():
     weak = sy.Selection("used ~ z", "set", "animal").fit(TABLE)
     comparison = sy.compare({"weak": weak, "logistic": LOGISTIC.fit(TABLE)})

@@ -42,6 +42,11 @@ def _split(judge: SelectionResult, table: pd.DataFrame, folds: FoldChoice, by: s
     return Folds(index, split.names, split.description)
 
 
+def _scores(result: SelectionResult, table: pd.DataFrame) -> Floats:
+    """The population's log w, and each animal's own. Own ones differ by constants, so they compare only within sets."""
+    return np.array([result.log_w(table, population=True), result.log_w(table)])
+
+
 class SelectionEvaluation(Evaluation):
     """Logistic and discrete-choice likelihoods are of different responses, so their deviances and AICs do not compare.
 
@@ -66,27 +71,27 @@ class SelectionEvaluation(Evaluation):
         owner = next((name for name in results if isinstance(column, str) and column in results[name].table), first)
         split = _split(self._judge, results[owner].table.iloc[self._places[owner]], folds, by, seed)
         self._tests: list[tuple[dict[str, str], Mask, Floats]] = []
-        """Each test's model, power and fold, its rows, and log w for every row that is in it."""
+        """Each test's model, power and fold, its rows, and the `_scores` of every row that is in it."""
         entries = {name: self._entry(name, result, split) for name, result in self.selections.items()}
         super().__init__(entries, split)
         self._observed = self._judge.observed()
 
     def _entry(self, name: str, result: SelectionResult, split: Folds | None) -> Entry:
         places, layout = self._places[name], self._judge.observed()
-        fitted, held_out, refits = result.log_w(result.table)[places], np.full(len(places), np.nan), []
+        fitted, held_out, refits = _scores(result, result.table)[:, places], np.full(len(places), np.nan), []
         self._tests.append(({"model": name, "power": "explanatory", "fold": "all"}, np.ones(len(places), bool), fitted))
         for number, fold in enumerate(split.names if split else []):
             assert split is not None
-            own, scores, started = split.index == number, np.full(len(places), np.nan), time.perf_counter()
+            own, scores, started = split.index == number, np.full(fitted.shape, np.nan), time.perf_counter()
             tested = own | (split.index == SHARED)
             with explaining_fold(name, fold):
                 trained = result.refit(np.sort(places[~own]))
                 assert isinstance(trained, SelectionResult)
-                scores[tested] = trained.log_w(result.table.iloc[places[tested]])
+                scores[:, tested] = _scores(trained, result.table.iloc[places[tested]])
             refits.append(Refit(fold, pd.DataFrame(), trained.converged, time.perf_counter() - started, None))
             self._tests.append(({"model": name, "power": "predictive", "fold": fold}, tested, scores))
-            held_out[own] = scores[own]
-        logs = {"explanatory": fitted, "predictive": held_out}
+            held_out[own] = scores[1, own]
+        logs = {"explanatory": fitted[1], "predictive": held_out}
         return Entry(result, {key: pd.DataFrame(v, layout.index, layout.columns) for key, v in logs.items()}, refits)
 
     @property
@@ -102,7 +107,7 @@ class SelectionEvaluation(Evaluation):
         used = self._judge.locations.used == 1
         if not (rows & ~used).any():
             raise SympatryError("One of the folds has no available point. Use fewer folds.")
-        return scores[rows & used], scores[rows & ~used]
+        return scores[0, rows & used], scores[0, rows & ~used]
 
     @cached_property
     def _by_fold(self) -> pd.DataFrame:
@@ -113,7 +118,7 @@ class SelectionEvaluation(Evaluation):
             row |= {"rank_correlation": measures.rank_correlation(*samples), "boyce": measures.boyce_index(*samples)}
             if self._sets and len(chosen := np.flatnonzero(rows[self._sets.rows[self._sets.starts[:-1]]])):
                 sets = self._sets.of_sets(chosen)
-                row |= {"used": int(sets.used.sum()), **measures.set_measures(sets, scores[sets.rows])}
+                row |= {"used": int(sets.used.sum()), **measures.set_measures(sets, scores[1, sets.rows])}
             table.append(row)
         return pd.DataFrame(table)
 
@@ -172,9 +177,9 @@ class SelectionEvaluation(Evaluation):
         return pd.DataFrame(columns).reindex(self._coefficients["term"].unique()).reset_index()
 
     def log_w(self) -> pd.DataFrame:
-        """Rows by models: log w from all the data, less its mean over the available points."""
+        """Rows by models: the population's log w from all the data, less its mean over the available points."""
         table = pd.DataFrame(
-            {keys["model"]: scores for keys, _, scores in self._tests if keys["power"] == "explanatory"},
+            {keys["model"]: scores[0] for keys, _, scores in self._tests if keys["power"] == "explanatory"},
             self._observed.index,
         )
         return table.sub(table.loc[self._judge.locations.used == 0].mean())

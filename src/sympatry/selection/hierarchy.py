@@ -26,18 +26,22 @@ from sympatry.selection.points import NO_ANIMAL, Independent, Matched, Points
 _LEAST_RUN = 30
 
 
-def added_intercepts(locations: Locations) -> list[str]:
+def added_intercepts(locations: Locations) -> tuple[list[str], dict[str, str]]:
     """A random intercept for each grouping that has slopes but none, in a logistic model of used and available points.
 
-    There the intercept is minus the log of the mean available w, so it must move with the slopes or they are biased.
+    There the intercept is minus the log of the mean available w, so it must move freely with the slopes or they are
+    biased. The priors returned keep it from shrinking (Muff, Signer and Fieberg 2020), unless the population's
+    intercept is wanted for a probability.
     """
     model = locations.model
     if model.choice_set or model.census:
-        return []
+        return [], {}
     have = {term.grouping for term in model.parsed.random if term.slopes.intercept}
     have |= {term[0].columns for term in model.parsed.fixed.terms if len(term) == 1}
     lacking = dict.fromkeys(term.grouping for term in model.parsed.random if term.grouping not in have)
-    return [f"(1 | {':'.join(Expr('column', name).code for name in grouping)})" for grouping in lacking]
+    terms = [f"(1 | {':'.join(Expr('column', name).code for name in grouping)})" for grouping in lacking]
+    priors = {f"sd(Intercept | {':'.join(grouping)})": "fixed(1000)" for grouping in lacking}
+    return terms, {} if model.sampling_fractions else priors
 
 
 class SelectionSetup(HierarchySetup):
@@ -47,8 +51,11 @@ class SelectionSetup(HierarchySetup):
 
     def __init__(self, locations: Locations) -> None:
         selection, points = locations.model, locations.points
-        ending = " - 1" if selection.choice_set else "".join(f" + {term}" for term in added_intercepts(locations))
-        self.model = Model(selection.formula + ending, "binomial", priors=selection.priors)
+        self.added, self.added_priors = added_intercepts(locations)
+        ending = " - 1" if selection.choice_set else "".join(f" + {term}" for term in self.added)
+        self.model = Model(
+            selection.formula + ending, "binomial", priors={**self.added_priors, **(selection.priors or {})}
+        )
         table = self._with_animals(locations)
         if isinstance(points, Independent) and self.model.parsed.random and (points.animal == NO_ANIMAL).any():
             points = points.with_own_pools()

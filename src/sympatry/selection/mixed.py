@@ -1,6 +1,7 @@
 """Selection functions from the one-response engines: with random slopes, or sampled."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,7 @@ from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.storage import Stored
 from sympatry.selection.estimation import estimate
 from sympatry.selection.fit import SelectionFit
-from sympatry.selection.hierarchy import SelectionSetup, added_intercepts
+from sympatry.selection.hierarchy import SelectionSetup
 from sympatry.selection.locations import Locations
 from sympatry.selection.result import SelectionResult
 
@@ -32,6 +33,10 @@ class Hierarchical(SelectionResult):
         super().__init__(locations)
         self.setup, self.points, self.engine, self.converged = setup, setup.points, engine, engine.converged
         self.beta = engine.statistics("beta")[0, 0]
+
+    @property
+    def likelihood(self) -> str:
+        return super().likelihood + ", free intercepts" * bool(self.setup.added_priors)
 
     def coefficients(self) -> pd.DataFrame:
         return self.engine.coefficients()
@@ -93,7 +98,7 @@ class Hierarchical(SelectionResult):
         return np.asarray(self._drawn(self.setup.training, self._estimates)[0])
 
     def fit_description(self) -> list[str]:
-        lines = [f"Added {term}, without which the slopes would be biased" for term in added_intercepts(self.locations)]
+        lines = [f"Added {term}, without which the slopes would be biased" for term in self.setup.added]
         priors = self.setup.priors_in_force(self.engine.bayesian)
         if priors:
             lines += ["Priors:" if self.engine.bayesian else "Fixed:", *(f"  {n} ~ {p}" for n, p in priors.items())]
@@ -122,6 +127,15 @@ class MixedFit(Hierarchical, SelectionFit):
         super().__init__(locations, setup, engine)
         self.loglik, self.parameter_count, free = engine.loglik, engine.parameter_count, len(engine.free)
         self.covariance = setup.change @ engine.covariance[free:, free:] @ setup.change.T
+
+    @cached_property
+    def null_deviance(self) -> float:
+        """Free intercepts are no part of selection, so the null model has them too."""
+        if not self.setup.added_priors:
+            return super().null_deviance
+        parts = [*self.setup.added, *(f"offset({expr.code})" for expr in self.model.parsed.offsets)]
+        formula = f"{self.model.response.code} ~ {int(self.locations.intercept)} + {' + '.join(parts)}"
+        return replace(self.model, formula=formula, priors=self.setup.added_priors).estimated(self.table).deviance
 
     @staticmethod
     def _set_up(locations: Locations) -> SelectionSetup:

@@ -86,9 +86,10 @@ class SelectionResult(Result):
         reach = special.stdtrit(self.degrees, (1 + coverage) / 2) * se
         return np.array([estimate, estimate - reach, estimate + reach])
 
-    def log_w(self, table: pd.DataFrame) -> Floats:
-        """For a census, the log odds of use."""
-        return np.asarray(self._log_w(self._rows(table), None, None)[0])
+    def log_w(self, table: pd.DataFrame, population: bool = False) -> Floats:
+        """For a census, the log odds of use. `population` leaves out the animals' own effects."""
+        rows = self._rows(table)
+        return np.asarray(self._log_w(replace(rows, units=[]) if population else rows, None, None)[0])
 
     def predict(
         self, new: TableSource | Survey | None = None, type: str = "expected", interval: float | None = None
