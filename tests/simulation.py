@@ -71,6 +71,18 @@ def simulate(
     return SimpleNamespace(survey=survey, beta=beta, loadings=loadings, eta=eta, fixed=fixed)
 
 
+def random_tree(rng, species):
+    """Newick text for tips sp0, sp1 and so on, at unequal depths; and their Brownian correlation."""
+    clades, covariance = [(f"sp{number}", [number]) for number in range(species)], np.zeros((species, species))
+    while len(clades) > 1:
+        pair = [clades.pop(rng.integers(len(clades))) for _ in range(2)]
+        lengths = rng.uniform(0.1, 1, 2).round(3)
+        for (_, tips), length in zip(pair, lengths, strict=True):
+            covariance[np.ix_(tips, tips)] += length
+        clades.append((f"({pair[0][0]}:{lengths[0]},{pair[1][0]}:{lengths[1]})", pair[0][1] + pair[1][1]))
+    return clades[0][0] + ";", covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
+
+
 def grid(result, column="estimate"):
     """A column of the coefficients as responses by terms."""
     table = result.coefficients()

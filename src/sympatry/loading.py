@@ -7,6 +7,7 @@ from pathlib import Path
 from sympatry.api import Model
 from sympatry.data.neighbours import Neighbours
 from sympatry.data.survey import Survey
+from sympatry.data.trees import Relatedness
 from sympatry.errors import SympatryError
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.hierarchy_setup import HierarchySetup
@@ -22,7 +23,9 @@ from sympatry.sur.model import restore as restore_sur
 
 def _community(stored: Stored) -> tuple[Model, CommunitySetup, Stored]:
     model, tables = Model(**stored.facts["model"]), stored.tables
-    return model, CommunitySetup(model, Survey(tables["species"], tables["sites"], tables.get("traits"))), stored
+    tree = Relatedness(**stored.arrays("tree")) if "tree" in stored.groups else None
+    survey = Survey(tables["species"], tables["sites"], tables.get("traits"), tree=tree)
+    return model, CommunitySetup(model, survey), stored
 
 
 def _hierarchy(stored: Stored) -> tuple[Model, HierarchySetup, Stored]:

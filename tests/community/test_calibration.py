@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import stats
-from simulation import KINDS, law, log_density, simulate
+from simulation import KINDS, law, log_density, random_tree, simulate
 
 import sympatry as sy
 from sympatry.engines import invariance
@@ -24,7 +24,10 @@ from sympatry.model.observations import Observations
 LIMIT = 4.2
 
 
-def draw_prior(community, rng):
+TREE, RELATED = random_tree(np.random.default_rng(0), 4)
+
+
+def draw_prior(community, rng, rho):
     prior, species, width = community.prior, community.species, community.width
     gamma = rng.normal(size=community.free.shape) * community.free / np.sqrt(community.gamma_precision)
     deviations, precision, log_tau = np.zeros((species, width)), np.zeros((width, width)), np.zeros(width)
@@ -33,6 +36,7 @@ def draw_prior(community, rng):
         scales = np.where(columns < community.specific, prior.spread_scale, prior.loading_scale)
         covariance = np.atleast_2d(stats.invwishart.rvs(len(columns) + 1, np.diag(scales), random_state=rng))
         deviations[:, columns] = rng.multivariate_normal(np.zeros(len(columns)), covariance, species)
+        deviations = np.linalg.cholesky(rho * RELATED + (1 - rho) * np.eye(species)) @ deviations
         precision[np.ix_(columns, columns)] = np.linalg.inv(covariance)
     else:
         columns = np.flatnonzero(community.own[: community.specific])
@@ -76,6 +80,8 @@ def statistics(chain, kind, y):
         *(laws.gamma[:, : len(community.covariates)] ** 2).sum(0),
     ]
     values += [*(deviations[:, : community.specific] ** 2).sum(0), *laws.precision.diagonal()[: community.specific]]
+    rho = laws.correlation.rho if laws.correlation else 0
+    values += [rho, rho * deviations[:, 0] @ (RELATED - np.eye(4)) @ deviations[:, 0] * laws.precision[0, 0]]
     for level, scores in zip(community.levels, chain.scores, strict=True):
         loadings = chain.effects[:, level.columns]
         values += [(scores**2).sum(), (scores.mean(0) ** 2).sum(), (loadings**2).sum(), loadings[0] @ loadings[1]]
@@ -86,6 +92,8 @@ def statistics(chain, kind, y):
 
 def largest_z(kind, formula, replicates=700, **options):
     survey = simulate(kind, rows=12, species=4, groups=4).survey
+    if options.get("phylogeny"):
+        survey = sy.read_survey(survey.species, survey.sites, survey.traits, TREE)
     community = CommunitySetup(sy.Model(formula, **KINDS[kind], **options), survey).community
     # Narrower than the default, so that most simulated tables are neither all zero nor astronomical.
     prior = replace(community.prior, mean_sd=0.4, theta_sd=0.5, loading_sd=0.6, theta_spread=(4.0, 1.0))
@@ -96,7 +104,10 @@ def largest_z(kind, formula, replicates=700, **options):
     groundwork, rng, pairs = sampler.Groundwork(replace(community, prior=prior)), np.random.default_rng(1), []
     community = groundwork.community
     while len(pairs) < replicates:
-        effects, gamma, precision, log_tau, scores, theta = draw_prior(community, rng)
+        place = 0
+        if groundwork.signal:
+            place = rng.integers(1, 101) * (rng.random() > (0.5 if prior.name == "hmsc" else 1 / 101))
+        effects, gamma, precision, log_tau, scores, theta = draw_prior(community, rng, place / 100)
         eta = effects @ community.design(scores) + community.offset
         y = law(kind, np.clip(eta, -30, 30), np.exp(theta[0])[:, None]).rvs(random_state=rng).astype(float)
         if np.abs(y).max() > 300:  # choosing on the data alone leaves the test exact
@@ -110,6 +121,7 @@ def largest_z(kind, formula, replicates=700, **options):
         chain = sampler.CommunityChain(ground, rng)
         chain.effects, chain.laws.gamma, chain.laws.precision, chain.log_tau = effects, gamma, precision, log_tau
         chain.dispersion.theta, chain.dispersion.mean, chain.dispersion.precision = theta
+        chain.laws.correlation = groundwork.signal and groundwork.signal.correlations[place]
         for position, values in enumerate(scores):
             chain._set_scores(position, values)
         with np.errstate(all="ignore"):
@@ -137,6 +149,8 @@ def test_each_family_is_calibrated(kind):
         ("probit", "~ x + zone + latent(2, by=group) + latent(1)", {}),
         ("probit", "~ x + zone + latent(2, by=group) + latent(1)", {"priors": "hmsc", "traits": "~ size"}),
         ("gaussian", FULL, {"priors": "hmsc"}),
+        ("probit", FULL, {"priors": "hmsc", "traits": "~ size", "phylogeny": True}),
+        ("poisson", FULL, {"phylogeny": True}),
         ("negative_binomial", FULL, {"pooling": False}),
         ("logit", "~ x + zone + shared(1 | group) + latent(2)", {"pooling": False, "traits": "~ size"}),
     ],

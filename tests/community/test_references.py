@@ -63,13 +63,22 @@ def compared(ours, keys, theirs):
     return np.sqrt((differences**2).mean()), (ours["se"] / theirs["sd"]).median()
 
 
-def test_the_posterior_is_hmscs(shared):
-    answer = reference(shared, "hmsc_peatland")
-    values, model = answer["values"], sy.Model(answer["model"]["formula"], priors="hmsc", **PROBIT)
-    post = model.sample(read_shared(shared, "peatland_simulated"), seed=1)
+@pytest.mark.parametrize("name", ["hmsc_peatland", "hmsc_finnish_birds"])
+def test_the_posterior_is_hmscs(shared, name):
+    answer = reference(shared, name)
+    values, folder = answer["values"], answer["data"].split(",")[0]
+    survey = read_shared(shared, folder, tree=shared / "data" / folder / "tree.nwk" if "rho" in values else None)
+    if "rho" in values:
+        survey = survey.take((survey.sites["Year"] == 2014).to_numpy()).presence()
+    model = sy.Model(answer["model"]["formula"], traits=answer["model"].get("traits"), priors="hmsc", **PROBIT)
+    post = model.sample(survey, seed=1)
+    if "rho" in values:
+        assert post.parameters()["estimate"]["rho"] == pytest.approx(
+            values["rho"]["mean"], abs=0.5 * values["rho"]["sd"]
+        )
     assert post.converged
-    for table, key, name in (post.coefficients(), "response", "coef"), (post.trait_effects(), "trait", "gamma"):
-        difference, ratio = compared(table, [key, "term"], values[name])
+    for table, key, part in (post.coefficients(), "response", "coef"), (post.trait_effects(), "trait", "gamma"):
+        difference, ratio = compared(table, [key, "term"], values[part])
         assert difference < 0.15
         assert 0.93 < ratio < 1.07
     assert compared(post.latent_variance().reset_index(), ["response"], values["latent_variance"])[0] < 0.3

@@ -108,7 +108,7 @@ def test_categorical_reaches_sites_and_traits(read):
         ({"species": "a,b\n0.5,1\n1.5,2\n", "sites": None, "traits": None}, "measurements"),
         ({"id": "sight"}, "Did you mean 'site'"),
         ({"categorical": "myre"}, "Did you mean 'mire'"),
-        ({"tree": "tree.nwk"}, "not supported"),
+        ({"tree": "tree.nwk"}, "tree.nwk"),
         ({"species": None}, "needs a species table"),
     ],
 )

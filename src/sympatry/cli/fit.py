@@ -33,6 +33,7 @@ def fit(
     link: str | None = None,
     traits: Path | None = None,
     trait_formula: str | None = None,
+    tree: Path | None = None,
     id: str | None = None,
     categorical: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     no_pooling: bool = False,
@@ -71,6 +72,8 @@ def fit(
         A CSV file of the species' traits.
     trait_formula
         The traits on which the coefficients depend, such as "~ height".
+    tree
+        A Newick file of the species' phylogeny, or a CSV file of their correlations.
     id
         The column of site ids, if it is not the first.
     categorical
@@ -141,13 +144,14 @@ def fit(
             'is for one response. Name it in the formula, as in "y ~ x".',
         )
     else:
-        _refuse({"sites": sites, "traits": traits, "id": id}, "is for a species table, but the formula has a response.")
+        of_surveys = {"sites": sites, "traits": traits, "tree": tree, "id": id}
+        _refuse(of_surveys, "is for a species table, but the formula has a response.")
     table, saved, report = (out.expanduser() / name for name in ("coefficients.csv", "fit.nc", "report.html"))
     check_outputs([table, saved, report], force)
 
     with cautions_once() as show:
         data = (
-            read_survey(species, sites, traits, id=id, categorical=factors)
+            read_survey(species, sites, traits, tree, id=id, categorical=factors)
             if model.parsed.response is None
             else read_rows(model, species, neighbours, factors)
         )

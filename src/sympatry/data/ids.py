@@ -72,7 +72,7 @@ def check_ids_are_not_measurements(ids: Collection[str], column: str) -> None:
         )
 
 
-def match(ids: "pd.Index[str]", offered: "pd.Index[str]", what: str, title: str) -> Ints:
+def match(ids: "pd.Index[str]", offered: "pd.Index[str]", what: str, title: str, allow_extra: bool = False) -> Ints:
     """For each id of the species table, its position in another table that must have the same ids."""
     wanted = ids.tolist()
     positions = {name: i for i, name in enumerate(offered.tolist())}
@@ -83,7 +83,7 @@ def match(ids: "pd.Index[str]", offered: "pd.Index[str]", what: str, title: str)
     for name in absent:
         if spellings[_loosely(name)] == 2 and _loosely(name) in spare:
             found[name] = positions.pop(spare.pop(_loosely(name)))
-    if len(found) < len(wanted) or positions:
+    if len(found) < len(wanted) or (positions and not allow_extra):
         raise _mismatch([name for name in absent if name not in found], list(positions), what, title)
     return np.array([found[name] for name in wanted], dtype=np.intp)
 

@@ -12,12 +12,13 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.cells import label
-from sympatry.data.columns import Columns, holds_numbers
+from sympatry.data.columns import Columns, as_factor, holds_numbers
 from sympatry.data.ids import ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, match
 from sympatry.data.neighbour_sources import read_neighbours
 from sympatry.data.neighbours import Neighbours
 from sympatry.data.tables import TableSource, as_names, load_table, with_categories
 from sympatry.data.totals import names_a_total
+from sympatry.data.trees import Relatedness, read_tree
 from sympatry.errors import SympatryError, SympatryWarning, listing, suggestion
 
 
@@ -32,6 +33,7 @@ class Survey:
     traits: pd.DataFrame | None = None
     """One row for each column of `species`, in the same order."""
     neighbours: Neighbours | None = None
+    tree: Relatedness | None = None
     site_file: Path | None = None
 
     def __repr__(self) -> str:
@@ -112,7 +114,8 @@ class Survey:
         message = f"{action} {removed.shape[1]} of {len(keep)} species: {listing(removed.columns)}."
         warnings.warn(message, SympatryWarning, stacklevel=2)
         traits = None if self.traits is None else self.traits.reindex(species.columns)
-        return replace(self, species=species, traits=traits)
+        tree = None if self.tree is None else self.tree.take(np.flatnonzero(keep))
+        return replace(self, species=species, traits=traits, tree=tree.with_stranger() if tree and lump_as else tree)
 
     def _chosen_species(self, choice: str | Iterable[Any] | None) -> Mask:
         known = self.species.columns
@@ -150,9 +153,7 @@ def read_survey(
     Site ids are the `id` column, else a DataFrame's named index, else the first column. The site and
     trait columns named in `categorical` become factors even if they hold numbers.
     """
-    if tree is not None:
-        raise SympatryError("tree= is not supported. Leave it out.")
-    if species is None and (sites is None or traits is not None):
+    if species is None and (sites is None or traits is not None or tree is not None):
         raise SympatryError("A survey needs a species table, or a site table alone.")
     factors = as_names(categorical)
     site_table = None if sites is None else load_table(sites, factors)
@@ -182,7 +183,8 @@ def read_survey(
     graph = None if neighbours is None else read_neighbours(neighbours, site_table)
     file = None if sites is None or isinstance(sites, pd.DataFrame) else Path(sites).expanduser().resolve()
     site_table = with_categories(site_table, site_factors)
-    return Survey(responses.set_axis(site_table.index), site_table, trait_table, graph, file)
+    related = None if tree is None else read_tree(tree, responses.columns, trait_table)
+    return Survey(responses.set_axis(site_table.index), site_table, trait_table, graph, related, file)
 
 
 def _are_ids(table: pd.DataFrame, column: str) -> bool:

@@ -4,6 +4,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.model.community import Community, Level
+from sympatry.model.kinship import Correlation
 
 
 def _mode_or_draw(precision: Floats, target: Floats, rng: np.random.Generator | None) -> Floats:
@@ -22,14 +23,20 @@ class Laws:
     def __init__(self, community: Community, gamma: Floats, precision: Floats, gamma_precision: Floats) -> None:
         self.community, self.gamma_precision = community, gamma_precision
         self.gamma, self.precision = gamma.copy(), precision.copy()
+        self.correlation: Correlation | None = None
+        """Between species, of their coefficients' deviations."""
+
+    def decorrelated(self, by_species: Floats) -> Floats:
+        return by_species if self.correlation is None else self.correlation.solve(by_species)
 
     def regress(self, effects: Floats, rng: np.random.Generator | None = None) -> None:
         """Set gamma from the pooled effects."""
         columns, traits = self.community.pooled_columns, self.community.traits[:, 1:]
         precision = self.precision[columns[:, None], columns]
-        system = _kron(traits.T @ traits, precision)
+        weighted = self.decorrelated(traits).T
+        system = _kron(weighted @ traits, precision)
         np.einsum("aa->a", system).reshape(-1, len(columns))[:] += self.gamma_precision[columns]
-        target = traits.T @ effects[:, columns] @ precision
+        target = weighted @ effects[:, columns] @ precision
         self.gamma[1:, columns] = _mode_or_draw(system, target.ravel(), rng).reshape(target.shape)
 
     def rescale(self, factors: slice, matrix: Floats, inverse: Floats) -> None:
@@ -97,7 +104,11 @@ class Shift:
         else:
             carried = self.projections @ loadings
             left = loadings - community.traits @ carried[self.first_own]
-            moment, slope = left.T @ left, laws.precision[fixed] @ ((effects - community.traits @ gamma).T @ left)
+            weighted = laws.decorrelated(left)
+            moment, slope = (
+                left.T @ weighted,
+                laws.precision[fixed] @ ((effects - community.traits @ gamma).T @ weighted),
+            )
         weighted = carried.swapaxes(1, 2) * laws.gamma_precision[fixed, None, None]
         scatter = _kron(laws.precision[fixed, fixed], moment)
         np.einsum("chcg->chg", scatter.reshape(count, rank, count, rank))[:] += weighted @ carried

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.model.community_priors import CommunityPrior, Shrinkage
+from sympatry.model.kinship import Kinship
 from sympatry.model.observations import Observations
 
 
@@ -63,6 +64,8 @@ class Community:
     levels: tuple[Level, ...]
     pooled: bool
     prior: CommunityPrior
+    kinship: Kinship | None = None
+    """Makes the deviations of related species' coefficients alike."""
     flat: bool = True
     """Whether unpooled effects have no prior, as in `fit`."""
     shrinkage: Shrinkage | None = None

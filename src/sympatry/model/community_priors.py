@@ -33,17 +33,22 @@ class CommunityPrior:
     """The community's mean log dispersion ~ normal(0, theta_sd), or each species' own without pooling."""
     theta_spread: tuple[float, float] = (4.0, 3.0)
     """Shape and rate of the gamma prior on the precision of log dispersions among species."""
+    no_signal: float | None = None
+    """The prior chance that rho is zero, the rest being even over its grid. With None, zero is like any other value."""
     residual_precision: tuple[float, float] | None = None
     """Shape and rate of a gamma prior on each Gaussian species' 1 / sigma**2, in place of pooling."""
 
 
 UNPOOLED_LOADINGS = Shrinkage(30.0, 1.0, 1.0, learnt=False)
+LOADINGS_WITH_A_TREE = Shrinkage(30.0, 2.0, 3.0)
+"""Not pooled with the coefficients, because rho is to speak of those alone."""
 HMSC = CommunityPrior(
     name="hmsc",
     whiten=False,
     mean_sd=1.0,
     spread_scale=1.0,
     shrinkage=Shrinkage(3.0, 50.0, 50.0),
+    no_signal=0.5,
     residual_precision=(1.0, 0.01),
 )
 COMMUNITY_PRIORS = {prior.name: prior for prior in (CommunityPrior(), HMSC)}

@@ -13,6 +13,7 @@ from sympatry.model.checks import check_values
 from sympatry.model.community import Community, Level
 from sympatry.model.community_priors import COMMUNITY_PRIORS
 from sympatry.model.community_scale import WorkingScale
+from sympatry.model.kinship import Kinship
 from sympatry.model.observations import Observations
 from sympatry.model.rows import Rows, find_units, total_offset
 from sympatry.model.specification import Specification
@@ -35,6 +36,8 @@ def _check_supported(model: Specification, survey: Survey) -> None:
         raise SympatryError("Each species needs an intercept or a covariate of its own. Remove the 0 or - 1.")
     if model.traits is not None and not model.pooling and not model.parsed.fixed.terms:
         raise SympatryError("Without pooling, traits explain only slopes, and the formula has none. Add a covariate.")
+    if model.phylogeny and (survey.tree is None or not model.pooling):
+        raise SympatryError("phylogeny=True needs pooling, and a survey with a tree: read_survey(..., tree=...).")
     if model.traits is not None and survey.traits is None:
         raise SympatryError("The model has traits=, but the survey has none. Give read_survey a table of traits.")
 
@@ -59,6 +62,7 @@ class CommunitySetup:
         self.species: list[str] = survey.species.columns.tolist()
         self.y = survey.species.to_numpy(float)
         check_values(model.law, self.y, self.species, survey.sites, "site")
+        self.tree = survey.tree if model.pooling and model.phylogeny is not False else None
         self.prior = COMMUNITY_PRIORS[str(model.priors or "default")]
         traits = pd.DataFrame(index=survey.species.columns) if survey.traits is None else survey.traits
         self.traits = Design.learn(model.trait_terms, traits, "species")
@@ -119,4 +123,5 @@ class CommunitySetup:
             levels=self.levels,
             pooled=bool(model.pooling),
             prior=self.prior,
+            kinship=None if self.tree is None else Kinship(self.tree),
         )

@@ -39,9 +39,10 @@ class Specification:
             )
         if self.pooling not in (True, False):
             raise SympatryError(f"pooling must be True or False, not {self.pooling!r}.")
-        for name in ("phylogeny", "dispersion"):
-            if getattr(self, name):
-                raise SympatryError(f"{name}= is not supported. Leave it out.")
+        if self.phylogeny not in (None, True, False):
+            raise SympatryError("phylogeny is True or False. Give the tree itself to read_survey(tree=...).")
+        if self.dispersion:
+            raise SympatryError("dispersion= is not supported. Leave it out.")
         if not isinstance(self.trials, str | int | None) or not isinstance(self.weights, str | None):
             raise SympatryError("weights= names a column, and trials= names a column or is a whole number.")
         _ = self.law, self.trait_terms

@@ -13,7 +13,7 @@ from sympatry.formula import describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.results.modelled import Modelled
-from sympatry.results.storage import Labelled, Stored, used_columns
+from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
 
 if TYPE_CHECKING:
     from sympatry.api import Model
@@ -70,6 +70,7 @@ class CommunityResult(Modelled):
                 self.factors[position] = slice(len(factors), len(factors) + level.rank)
                 factors += names
         parameters += [f"sd({term} | species)" for term in specific if model.pooling]
+        parameters += ["rho"] * (setup.tree is not None)
         parameters += [f"{self.family.dispersion}[{name}]" for name in setup.species if self.family.dispersion]
         self.labels |= {"factor": factors, "parameter": parameters}
 
@@ -191,6 +192,8 @@ class CommunityResult(Modelled):
             + (f", {unobserved} cells unobserved" if unobserved else ""),
             *(f"  {line}" for line in describe_columns(model.parsed, self.table)),
         ]
+        if setup.survey.tree is not None:
+            lines.append("  Related species' coefficients are alike by rho" if setup.tree else "  The tree is not used")
         if model.traits is not None and setup.survey.traits is not None:
             lines += [f"  Trait {line}" for line in describe_columns(parse_formula(model.traits), setup.survey.traits)]
         return lines + self.fit_description()
@@ -204,5 +207,7 @@ class CommunityResult(Modelled):
         tables = {"species": survey.species, "sites": used_columns(survey.sites, self.model.parsed.columns)}
         if survey.traits is not None:
             tables["traits"] = used_columns(survey.traits, self.model.trait_terms.columns)
+        if survey.tree is not None:
+            groups = groups | {"tree": unlabelled(vars(survey.tree))}
         facts = facts | {"model": self.model.arguments(), "seconds": self.seconds}
         return Stored(kind, facts, tables, groups, self.labels)

@@ -7,7 +7,7 @@ from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.variational.information import Information
 from sympatry.model.community import Community
 from sympatry.model.community_setup import CommunitySetup
-from sympatry.results.estimated import log_wald, wald
+from sympatry.results.estimated import limited_wald, log_wald, wald
 
 
 def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
@@ -30,6 +30,8 @@ def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
         spread = change @ np.linalg.inv(working["precision"])[..., : setup.specific, : setup.specific] @ change.T
         named["V"] = np.broadcast_to(spread, (*effects.shape[:-2], *change.shape))
         parameters.append(np.sqrt(np.einsum("...cc->...c", named["V"])))
+    if community.kinship:
+        parameters.append(np.broadcast_to(working["rho"], (*effects.shape[:-2], 1)))
     if community.dispersed:
         parameters.append(scale.units * np.exp(working["theta"]))
     named["parameters"] = np.concatenate(parameters, axis=-1)
@@ -43,6 +45,11 @@ def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
     return named
 
 
+def fitted_laws(information: Information) -> Draws:
+    cavity = information.state.cavity
+    return {"precision": information.population.among_pooled()} | ({"rho": np.array([cavity.rho])} if cavity else {})
+
+
 def _sd(covariance: Floats, change: Floats) -> Floats:
     """The sd of `change @ x` from the covariance of x, or of its leading part."""
     size = change.shape[1]
@@ -54,7 +61,7 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
     community, scale, state = setup.community, setup.scale, information.state
     specific, change = setup.specific, scale.unit * scale.covariates
     working = vars(state) | {f"scores_{position}": scores for position, scores in enumerate(state.scores)}
-    point = on_users_scale(setup, working | {"precision": information.population.among_pooled()})
+    point = on_users_scale(setup, working | fitted_laws(information))
     estimates = {"beta": wald(point["beta"], scale.multiples[:, None] * _sd(covariance, change))}
 
     gamma_errors = np.zeros((information.root.shape[1], *state.gamma.shape))
@@ -76,9 +83,13 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
         # Fisher's information for a log sd, which a species supplies as far as its own data outweigh the prior.
         learnt = 1 - _sd(state.covariance, change[:specific, :specific]) ** 2 / point["V"].diagonal()
         relative.append((2 * (learnt**2).sum(0) + 2) ** -0.5)
+    if state.cavity:
+        relative.append(np.array([state.cavity.rho_se / state.cavity.rho]))
     if community.dispersed:
         relative.append(np.sqrt(covariance[:, -1, -1]))
-    others = log_wald(point["parameters"][len(shared) :], np.concatenate(relative))
+    values = point["parameters"][len(shared) :]
+    highest = np.where((np.arange(len(values)) == specific) & bool(state.cavity), 1, np.inf)
+    others = limited_wald(values, values * np.concatenate(relative), np.zeros(len(values)), highest)
     estimates["parameters"] = np.hstack([np.maximum(sds, 0), others])
 
     if community.latent_levels:
@@ -96,6 +107,7 @@ def parameter_count(community: Community) -> int:
     ranks = np.array([level.rank for level in community.latent_levels], int)
     if community.pooled:
         own = sum(size * (size + 1) // 2 for size in (community.specific, *ranks)) + 2 * community.dispersed
+        own += community.kinship is not None
     else:
         own = community.species * (community.own.sum() + community.dispersed)
     return int(community.free.sum() + own - (ranks * (ranks - 1) // 2).sum())

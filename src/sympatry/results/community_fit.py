@@ -13,15 +13,15 @@ from sympatry.engines.variational import marginal
 from sympatry.engines.variational.ascent import Optimum, maximise
 from sympatry.engines.variational.expectation import Integrator, Predictor
 from sympatry.engines.variational.information import COLLAPSED, Information
-from sympatry.engines.variational.state import State
+from sympatry.engines.variational.state import Cavity, State
 from sympatry.errors import SympatryError, listing
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.community import CommunityResult, supported_variance
-from sympatry.results.community_estimates import on_users_scale, parameter_count, tabulated
+from sympatry.results.community_estimates import fitted_laws, on_users_scale, parameter_count, tabulated
 from sympatry.results.estimated import NORMAL_DRAWS, Estimated
-from sympatry.results.storage import Stored
+from sympatry.results.storage import Stored, unlabelled
 
 if TYPE_CHECKING:
     from sympatry.api import Model
@@ -45,6 +45,8 @@ class CommunityFit(CommunityResult, Estimated):
         probit = model.law.link.name == "probit"
         if method == "classic" and not probit and model.law.name not in ("poisson", "gaussian"):
             raise SympatryError("method='classic' is a bound for the probit link. Use link='probit', or leave it out.")
+        if method == "classic" and setup.tree is not None:
+            raise SympatryError("method='classic' cannot use a tree. Leave it out, or set phylogeny=False.")
         with one_blas_thread():
             fit = cls(model, setup, method, maximise(setup.community, method == "classic" and probit))
             covariance = fit.information.species_covariance()
@@ -97,7 +99,7 @@ class CommunityFit(CommunityResult, Estimated):
         theta = state.theta + (species[..., -1] if community.dispersed else np.zeros(species.shape[:2]))
         draws: Draws = {"effects": state.effects + species[..., : community.width]}
         draws["theta"] = np.clip(theta, *community.observations.theta_range)
-        draws["precision"] = self.information.population.among_pooled()
+        draws |= fitted_laws(self.information)
         draws |= {f"scores_{position}": state.scores[position] + error for position, error in enumerate(scores)}
         return on_users_scale(self.setup, draws)
 
@@ -151,14 +153,15 @@ class CommunityFit(CommunityResult, Estimated):
 
     def stored(self) -> Stored:
         optimum, state = self.optimum, self.optimum.state
-        arrays: dict[str, Any] = {name: value for name, value in vars(state).items() if not isinstance(value, list)}
+        arrays: dict[str, Any] = {name: value for name, value in vars(state).items() if isinstance(value, np.ndarray)}
         arrays |= {f"scores_{position}": value for position, value in enumerate(state.scores)}
         arrays |= {f"score_covariance_{position}": value for position, value in enumerate(state.score_covariance)}
         arrays["nodes"] = optimum.integrator.nodes
-        working = {name: (tuple(f"{name}_axis{axis}" for axis in range(v.ndim)), v) for name, v in arrays.items()}
+        groups = {"estimates": self.stored_estimates(), "working": unlabelled(arrays)}
+        groups |= {"cavity": unlabelled(vars(state.cavity))} if state.cavity else {}
         facts = {"method": self.method, "classic": optimum.integrator.classic, "unbounded": self.unbounded}
         facts |= {"bound": optimum.bound, "sweeps": optimum.sweeps, "converged": optimum.converged}
-        return self.store("community fit", facts, {"estimates": self.stored_estimates(), "working": working})
+        return self.store("community fit", facts, groups)
 
     @classmethod
     def restore(cls, model: "Model", setup: CommunitySetup, stored: Stored) -> "CommunityFit":
@@ -166,6 +169,8 @@ class CommunityFit(CommunityResult, Estimated):
         integrator = Integrator(setup.community, facts["classic"], arrays.pop("nodes"))
         for name in ("scores", "score_covariance"):
             arrays[name] = [arrays.pop(f"{name}_{position}") for position in range(len(setup.levels))]
+        if cavity := stored.arrays("cavity"):
+            arrays["cavity"] = Cavity(**{name: values[()] for name, values in cavity.items()})
         optimum = Optimum(State(**arrays), facts["bound"], facts["sweeps"], facts["converged"], integrator)
         fit = cls(model, setup, facts["method"], optimum)
         fit.estimates, fit.unbounded = stored.arrays("estimates"), facts["unbounded"]

@@ -38,6 +38,11 @@ class Stored:
         return {name: values for name, (_, values) in self.groups.get(group, {}).items()}
 
 
+def unlabelled(arrays: dict[str, Any]) -> dict[str, Labelled]:
+    """Arrays whose dimensions need no shared names."""
+    return {name: (tuple(f"{name}_axis{n}" for n in range(np.ndim(values))), values) for name, values in arrays.items()}
+
+
 def used_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """Only what a model reads is saved: the other columns may be large, or private."""
     return pd.DataFrame({name: Columns(table).cells(name).array for name in names}, table.index)

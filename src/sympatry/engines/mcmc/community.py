@@ -12,10 +12,11 @@ from sympatry.engines.mcmc.hamiltonian import Hamiltonian, NormalPrior
 from sympatry.engines.mcmc.masses import Masses
 from sympatry.engines.mcmc.passes import Likelihood, Table
 from sympatry.engines.mcmc.runner import Draws
+from sympatry.engines.mcmc.signal import GRID, Signal
 from sympatry.engines.variational.ascent import maximise
 from sympatry.engines.variational.population import Population
 from sympatry.model.community import Community, common_information
-from sympatry.model.community_priors import UNPOOLED_LOADINGS
+from sympatry.model.community_priors import LOADINGS_WITH_A_TREE, UNPOOLED_LOADINGS
 from sympatry.numerics.batched import apply, inverse_roots
 
 _OVERDISPERSION = 1.5
@@ -26,10 +27,12 @@ class Groundwork:
 
     def __init__(self, community: Community) -> None:
         community = replace(community, flat=False)
-        fit = maximise(community, rough=True)
+        fit = maximise(replace(community, kinship=None), rough=True)
         self.start, self.precision = fit.state, Population(community, fit.state).precision
         self.table, self.masses = Table(community), Masses(community, fit)
         shrinkage = community.prior.shrinkage if community.pooled else UNPOOLED_LOADINGS
+        self.signal = Signal(community, community.kinship) if community.kinship else None
+        shrinkage = shrinkage or (LOADINGS_WITH_A_TREE if self.signal else None)
         # Unless coefficients and loadings may be correlated, scores drift along the covariates to make them not so.
         self.community = replace(community, shrinkage=shrinkage, joint=shrinkage is None)
         self.shifts = [Shift(self.community, level) for level in community.levels]
@@ -54,11 +57,16 @@ class CommunityChain:
         self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=2.0) for level in community.levels]
         self.tied_moves = Hamiltonian(1, leaps=2, angle=1.6)
         self.tied = community.free & ~community.own
+        self.ones = np.ones(community.species)
         self._scatter()
+        if groundwork.signal:
+            self.laws.correlation = groundwork.signal.correlations[rng.integers(len(GRID))]
 
     def _scatter(self) -> None:
         """Start further from the fit than a posterior draw would be, so that R-hat can tell chains apart."""
-        root = self._species_root(self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta))
+        root = self._species_root(
+            self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta), self.ones
+        )
         self.effects += _OVERDISPERSION * apply(root.swapaxes(1, 2), self.rng.standard_normal(self.effects.shape))
         for position, covariance in enumerate(self.groundwork.start.score_covariance):
             noise = apply(np.linalg.cholesky(covariance), self.rng.standard_normal(covariance.shape[:2]))
@@ -68,22 +76,37 @@ class CommunityChain:
         self.scores[position] = scores
         self.likelihood.set_scores(self.community.levels[position], scores)
 
-    def _species_root(self, information: Floats) -> Floats:
+    def _species_root(self, information: Floats, weight: Floats) -> Floats:
         """Draw the loadings' precisions, and return the inverse root of each species' mass among its own columns."""
         community, own = self.community, self.community.own
         if community.shrinkage:
             for level in community.latent_levels:
                 loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
                 self.local[:, level.columns] = local_precisions(self.rng, loadings, log_tau, community.shrinkage)
-        mass = information + self.laws.precision
+        mass = information + weight[:, None, None] * self.laws.precision
         np.einsum("jcc->jc", mass)[:] += self.local
         if own.all():
             return inverse_roots(mass)
         return inverse_roots(np.where(np.outer(own, own), mass, np.eye(len(own)))) * own
 
+    def _prior_means(self) -> tuple[Floats, Floats]:
+        """Each species' prior mean, and its multiple of the precision. Given a tree's nodes, species are independent."""
+        mean, correlation, size = (
+            self.community.traits @ self.laws.gamma,
+            self.laws.correlation,
+            self.community.specific,
+        )
+        if correlation is None:
+            return mean, self.ones
+        root = inverse_roots(self.laws.precision[None, :size, :size])[0]
+        noise = self.rng.standard_normal((correlation.kinship.nodes, size)) @ root
+        mean[:, :size] += correlation.anchors((self.effects - mean)[:, :size], noise)
+        return mean, correlation.weights[:, 0]
+
     def _move_species(self, information: Floats, rate: float) -> Floats:
-        root, theta = self._species_root(information), self.dispersion.theta
-        prior = NormalPrior(self.community.traits @ self.laws.gamma, self.laws.precision, self.local)
+        mean, weight = self._prior_means()
+        root, theta = self._species_root(information, weight), self.dispersion.theta
+        prior = NormalPrior(mean, self.laws.precision, self.local, weight)
 
         def target(effects: Floats, wanted: int) -> tuple[Floats, Floats]:
             return self.likelihood.by_species(effects, theta, wanted)
@@ -106,7 +129,7 @@ class CommunityChain:
         trait, column = np.nonzero(tied)
         start, precision = self.laws.gamma[tied][None], np.diag(community.gamma_precision[column])
         root = inverse_roots((common_information(information, community.traits[:, trait], column) + precision)[None])
-        prior = NormalPrior(np.zeros_like(start), precision, np.zeros_like(start))
+        prior = NormalPrior(np.zeros_like(start), precision, np.zeros_like(start), np.ones(1))
         self.effects = effects_at(self.tied_moves.move(self.rng, start, target, prior, root, rate)[0])
 
     def _move_units(self, position: int, rate: float) -> None:
@@ -118,7 +141,9 @@ class CommunityChain:
 
         zeros, identity = np.zeros_like(start), np.eye(level.rank)
         root = inverse_roots(self.groundwork.masses.of_units(position, self.effects, theta) + identity)
-        moved = self.unit_moves[position].move(self.rng, start, target, NormalPrior(zeros, identity, zeros), root, rate)
+        moved = self.unit_moves[position].move(
+            self.rng, start, target, NormalPrior(zeros, identity, zeros, np.ones(level.size)), root, rate
+        )
         self._set_scores(position, self._slide(position, moved[0]))
 
     def _slide(self, position: int, scores: Floats) -> Floats:
@@ -135,7 +160,9 @@ class CommunityChain:
         community, columns = self.community, self.community.pooled_columns
         self.laws.regress(self.effects, self.rng)
         deviations = (self.effects - community.traits @ self.laws.gamma)[:, columns]
-        scatter = deviations.T @ deviations + np.diag(community.spread_scales[columns])
+        if self.groundwork.signal and self.laws.correlation:
+            self.laws.correlation = self.groundwork.signal.move(self.rng, self.laws.correlation, deviations)
+        scatter = deviations.T @ self.laws.decorrelated(deviations) + np.diag(community.spread_scales[columns])
         self.laws.precision[columns[:, None], columns] = wishart(self.rng, scatter, len(columns) + 1 + len(deviations))
 
     def step(self, rate: float) -> None:
@@ -160,6 +187,8 @@ class CommunityChain:
             "precision": self.laws.precision[columns][:, columns],
         }
         record |= {f"scores_{position}": scores for position, scores in enumerate(self.scores)}
+        if self.laws.correlation:
+            record["rho"] = np.array([self.laws.correlation.rho])
         return record | {"theta": self.dispersion.theta}
 
     def warm(self, rates: Floats) -> None:

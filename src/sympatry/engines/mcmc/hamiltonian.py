@@ -22,6 +22,8 @@ class NormalPrior(NamedTuple):
     """(size, size): the part of the precision that all blocks have."""
     diagonal: Floats
     """(blocks, size): the rest of it."""
+    weight: Floats
+    """(blocks,): each block's multiple of the common part."""
 
 
 @compiled
@@ -36,7 +38,7 @@ def _leap(
             deviation = phase[0, b, c] - prior.mean[b, c]
             pull = prior.diagonal[b, c] * deviation
             for other in range(size):
-                pull += prior.common[c, other] * (phase[0, b, other] - prior.mean[b, other])
+                pull += prior.weight[b] * prior.common[c, other] * (phase[0, b, other] - prior.mean[b, other])
             log_prior[b] -= pull * deviation / 2
             force = (gradient[b, c] - pull) * step[b] * shares[0]
             for later in range(c, size):

@@ -10,6 +10,7 @@ from sympatry.engines.invariance import Shift
 from sympatry.engines.variational import steps
 from sympatry.engines.variational.expectation import Expectation, Integrator
 from sympatry.engines.variational.population import Population, score_terms
+from sympatry.engines.variational.relatives import Relatives
 from sympatry.engines.variational.start import starts
 from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
@@ -135,6 +136,17 @@ class _Climb:
             self.integrator.nodes = needed
             self._move_to(self.now.state)
 
+    def borrow(self, relatives: Relatives, tolerance: float) -> None:
+        """Climb on with a tree, renewing before each sweep what the species tell each other."""
+        self.gains, self.anderson = [np.inf, np.inf], _Anderson()
+        while self.sweeps < MOST_SWEEPS and not self.converged(tolerance):
+            before = self.objective
+            self.now.state = relatives.refreshed(self.now.state, self.now.for_species(), self.population)
+            self.population = Population(self.community, self.now.state)
+            self.objective, self.bound = self._terms(self.now, self.population)
+            self._sweep()
+            self.gains[-1] = max(self.gains[-1], abs(self.objective - before))
+
     def converged(self, tolerance: float) -> bool:
         return max(self.gains[-2:]) < tolerance + 1e-11 * abs(self.objective)
 
@@ -162,7 +174,9 @@ def maximise(community: Community, classic: bool = False, rough: bool = False) -
         for climb in climbs:
             climb.run(0.05, 100)
         best = max(climbs, key=lambda climb: climb.objective)
-        if not rough:
+        if community.kinship:
+            best.borrow(Relatives(community, community.kinship), TOLERANCE)
+        elif not rough:
             best.run(TOLERANCE, MOST_SWEEPS)
     state = _on_principal_axes(community, best.now.state)
     return Optimum(state, best.bound, best.sweeps, best.converged(TOLERANCE), best.integrator)

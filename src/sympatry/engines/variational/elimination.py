@@ -27,16 +27,20 @@ class Elimination:
         self, community: Community, information: Floats, population: Population, patterns: Floats | None = None
     ) -> None:
         width, size = community.width, information.shape[1]
-        own, precision = np.ones(size, bool), np.eye(size) * (population.theta_precision + RIDGE)
-        own[:width], precision[:width, :width] = community.own, population.precision
-        self.within = own_inverse(information + precision, own)
-        """The covariance of each species' effects, given gamma."""
-        follow = np.eye(size) - self.within @ information
+        own = np.ones(size, bool)
+        self.precision = np.tile(np.eye(size) * (population.theta_precision + RIDGE), (len(information), 1, 1))
+        own[:width], self.precision[:, :width, :width] = community.own, population.by_species
+        self.within = own_inverse(information + self.precision, own)
+        """The covariance of each species' effects, given their prior mean."""
+        self.follow = np.eye(size) - self.within @ information
+        self.reduced = information @ self.follow
+        """Each species' information about its prior mean."""
 
         traits = community.traits if patterns is None else np.c_[community.traits, patterns]
         extra = traits.shape[1] - len(community.free)
-        trait, column = np.nonzero(np.r_[community.free, np.tile(community.own, (extra, 1))])
-        self.schur = common_information(information @ follow, traits[:, trait], column)
-        self.schur += np.diag(np.where(trait < len(community.free), population.gamma_precision[column], RIDGE))
-        self.response = follow[:, :, column] * traits[:, None, trait]
+        trait, self.column = np.nonzero(np.r_[community.free, np.tile(community.own, (extra, 1))])
+        self.multiples = traits[:, trait]
+        self.schur = common_information(self.reduced, self.multiples, self.column)
+        self.schur += np.diag(np.where(trait < len(community.free), population.gamma_precision[self.column], RIDGE))
+        self.response = self.follow[:, :, self.column] * self.multiples[:, None]
         """(species, columns, entries of gamma): how effects follow gamma, once the deviations have adjusted."""

@@ -15,6 +15,7 @@ from sympatry.arrays import Floats
 from sympatry.engines.variational.elimination import Elimination
 from sympatry.engines.variational.expectation import Integrator
 from sympatry.engines.variational.population import Population
+from sympatry.engines.variational.relatives import Nodes, Relatives
 from sympatry.engines.variational.second_derivatives import SecondDerivatives
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.steps import THETA_STEP
@@ -105,6 +106,17 @@ class Information:
         patterns, sizes, _ = np.linalg.svd(left, full_matrices=False)
         return np.asarray(patterns[:, sizes**2 > COLLAPSED * community.species])
 
+    def _eliminate_species(self, blocks: Floats) -> tuple[Elimination, Nodes | None]:
+        community, cavity, patterns = self.community, self.state.cavity, self._loading_patterns()
+        if cavity is None or community.kinship is None:
+            return Elimination(community, blocks, self.population, patterns), None
+        relatives = Relatives(community, community.kinship)
+        return relatives.eliminate(blocks, self.population, cavity.rho, np.linalg.inv(cavity.spread), patterns)
+
+    @staticmethod
+    def _through_nodes(nodes: Nodes, whitened: Floats) -> Floats:
+        return np.asarray(nodes.response @ nodes.values(whitened)[nodes.kinship.tree.node])
+
     def _invert(self, derivatives: SecondDerivatives) -> None:
         community, state, population = self.community, self.state, self.population
         self.derivatives, width = derivatives, community.width
@@ -113,7 +125,7 @@ class Information:
             thetas = [state.theta + step for step in (-THETA_STEP, 0, THETA_STEP)]
             bend = np.array([-1, 2, -1]) @ derivatives.integrator.by_species(state, thetas) / THETA_STEP**2
             blocks[:, width, width] = np.maximum(bend, 0)
-        system = Elimination(community, blocks, population, self._loading_patterns())
+        system, self.nodes = self._eliminate_species(blocks)
         follows = -system.within @ coupling
         flat = _stacked(coupling).T
         common, mixed = np.eye(len(flat)) + flat @ _stacked(follows), flat @ _stacked(system.response)
@@ -128,12 +140,20 @@ class Information:
                 self.rotation_volume += float(np.log1p(turn @ turn / (stiffness + 1 / np.pi))) / 2
 
         schur = np.block([[system.schur, mixed.T], [mixed, common]])
+        response = np.concatenate([system.response, follows], axis=2)
+        if self.nodes:
+            forces = [
+                system.reduced[:, :, system.column] * system.multiples[:, None],
+                system.follow.swapaxes(1, 2) @ coupling,
+            ]
+            whitened = self.nodes.whitened(np.concatenate(forces, axis=2)[:, : community.specific])
+            schur -= whitened.T @ whitened
+            response -= self._through_nodes(self.nodes, whitened)
         lower = np.linalg.cholesky(schur + 1e-9 * np.diag(schur.diagonal() + 1) * (not derivatives.observed))
         self.root = linalg.solve_triangular(lower, np.eye(len(lower)), lower=True, check_finite=False).T
         """Common parameters are this times standard normals."""
-        response = np.concatenate([system.response, follows], axis=2)
         self.loadings = (_stacked(response) @ self.root).reshape(response.shape)
-        self.within = Elimination(community, blocks - left_out, population).within
+        self.within = self._eliminate_species(blocks - left_out)[0].within
         if not np.isfinite(self.within).all() or not np.isfinite(self.loadings).all():
             raise np.linalg.LinAlgError
         self.free_count = len(system.schur)
@@ -147,24 +167,36 @@ class Information:
         precision = self.population.precision
         return float(abs(np.sum(speed @ precision * speed) + np.sum(deviations @ precision * (speed @ generator))))
 
+    def _given_common(self) -> Floats:
+        """Each species' covariance, given the common parameters."""
+        if self.nodes is None:
+            return self.within
+        return self.within + self.nodes.response @ self.nodes.covariances()[1] @ self.nodes.response.swapaxes(1, 2)
+
     def species_covariance(self) -> Floats:
         """(species, parameters, parameters): effects, then theta if there is one."""
-        return np.asarray(self.within + self.loadings @ self.loadings.swapaxes(1, 2))
+        return np.asarray(self._given_common() + self.loadings @ self.loadings.swapaxes(1, 2))
 
-    def _own_blocks(self) -> Floats:
-        return np.asarray(self.within + np.diag(self.within[0].diagonal() == 0))
+    def _padding(self) -> Floats:
+        """Ones for the tied columns, which have no variance of their own."""
+        return np.diag(self.within[0].diagonal() == 0).astype(float)
 
     def log_volume(self) -> float:
-        """Half the log determinant of all species' deviations at fixed gamma, with the factors free to turn."""
+        """Half the log determinant of all species' deviations at fixed gamma, with the factors free to turn.
+
+        It leaves out their dependence through a tree, which the bound has already.
+        """
         rest = self._schur_root[self.free_count :]
-        log_determinant = log_determinants(self._own_blocks()).sum() - np.linalg.slogdet(rest @ rest.T)[1]
-        return float(log_determinant) / 2 + self.rotation_volume
+        apart = log_determinants(self._given_common() + self._padding()).sum()
+        return float(apart - np.linalg.slogdet(rest @ rest.T)[1]) / 2 + self.rotation_volume
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, list[Floats]]:
         """Joint draws, along the first axis, of the errors in species' parameters and in scores."""
         common = rng.standard_normal((len(self.root), count))
-        own_root = np.linalg.inv(inverse_roots(self._own_blocks())) * (self.within[0].diagonal() > 0)
+        own_root = np.linalg.inv(inverse_roots(self.within + self._padding())) * (self.within[0].diagonal() > 0)
         species = self.loadings @ common + own_root @ rng.standard_normal((*own_root.shape[:2], count))
+        if self.nodes:
+            species += self._through_nodes(self.nodes, rng.standard_normal((self.nodes.factor.size, count)))
         pull = np.zeros((self.units.size, count))
         for tile, block in self.derivatives.across() if len(pull) else ():
             pull -= block.reshape(len(pull), -1) @ _stacked(species[tile])

@@ -1,12 +1,14 @@
 """The laws that species and units are drawn from, at their best for a state, and their terms in the bound."""
 
+from copy import copy
+
 import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.variational.expectation import second_moment
 from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
-from sympatry.numerics.batched import inverse_roots, log_determinants
+from sympatry.numerics.batched import apply, inverse_roots, log_determinants
 
 EXTRA_SPECIES = 1.0
 """The deviations' covariance is estimated as if this many more species had the prior's scale as their scatter."""
@@ -34,10 +36,12 @@ class Population:
         self.gamma_precision = np.full(community.width, RIDGE) if flat else community.gamma_precision
         self.theta_mean, self.theta_precision = 0.0, 0.0
         self.penalty = 0.0
+        self.by_species: Floats
+        """The prior precision of a species' deviations: `precision`, or with a tree one matrix for each species."""
         if community.pooled:
             self._pool(state)
         else:
-            self.precision = np.diag(self.gamma_precision * community.own)
+            self.precision = self.by_species = np.diag(self.gamma_precision * community.own)
 
     def _pool(self, state: State) -> None:
         community, prior, species = self.community, self.community.prior, self.community.species
@@ -47,11 +51,19 @@ class Population:
         for columns in (slice(0, community.specific), *(level.columns for level in community.latent_levels)):
             block = scatter[columns, columns] + np.diag(scales[columns])
             self.covariance[columns, columns] = block / (species + EXTRA_SPECIES)
+        if state.cavity:
+            self.covariance[: community.specific, : community.specific] = state.cavity.spread
         root = inverse_roots(self.covariance[None])[0]
         self.precision = root.T @ root * own
         log_determinant = 2 * np.log(root.diagonal()).sum()
         self.log_normaliser = (log_determinant + own.sum()) / 2
         self.penalty = (EXTRA_SPECIES * log_determinant - scales @ self.precision.diagonal()) / 2
+        self.by_species = self.precision
+        if state.cavity:
+            self.by_species = self.with_coefficients(state.cavity.precisions).by_species
+            self.log_normaliser = (
+                log_determinants(self.by_species + np.diag(~own)) + own.sum()
+            ) / 2 + state.cavity.gap / species
         if self.pools_theta:
             shape, rate = prior.theta_spread
             self.theta_mean = float(state.theta.mean())
@@ -63,7 +75,20 @@ class Population:
         return self.precision[self.community.pooled_columns][:, self.community.pooled_columns]
 
     def deviations(self, state: State) -> Floats:
-        return state.effects - self.community.traits @ state.gamma
+        deviations = state.effects - self.community.traits @ state.gamma
+        if state.cavity:
+            deviations[:, : self.community.specific] -= state.cavity.means
+        return deviations
+
+    def pulls(self, deviations: Floats) -> Floats:
+        return deviations @ self.precision if self.by_species.ndim == 2 else apply(self.by_species, deviations)
+
+    def with_coefficients(self, precisions: Floats) -> "Population":
+        """With each species' own prior precision for its coefficients."""
+        other, size = copy(self), self.community.specific
+        other.by_species = np.tile(self.precision, (len(precisions), 1, 1))
+        other.by_species[:, :size, :size] = precisions
+        return other
 
     def theta_terms(self, theta: Floats) -> Floats:
         return -self.theta_precision * (theta - self.theta_mean) ** 2 / 2
@@ -71,10 +96,10 @@ class Population:
     def species_terms(self, state: State) -> Floats:
         """Minus each species' divergence from the population, with theta integrated out by Laplace's method."""
         deviations = self.deviations(state)
-        terms: Floats = np.einsum("jc,jc->j", deviations @ self.precision, deviations) / -2
+        terms: Floats = np.einsum("jc,jc->j", self.pulls(deviations), deviations) / -2
         if self.community.pooled:
             entropy = log_determinants(state.covariance + np.diag(~self.community.own))
-            trace = state.covariance.reshape(len(terms), -1) @ self.precision.ravel()
+            trace = (state.covariance * self.by_species).sum((1, 2))
             terms += (entropy - trace) / 2 + self.log_normaliser
         if self.pools_theta:
             excess = state.theta_variance * (state.theta_information + self.theta_precision) - 1

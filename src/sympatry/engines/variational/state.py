@@ -8,6 +8,23 @@ from sympatry.arrays import Floats
 
 
 @dataclass(frozen=True)
+class Cavity:
+    """With a tree: the normal prior that all other species imply for each one's coefficients."""
+
+    means: Floats
+    """Less `traits @ gamma`."""
+    precisions: Floats
+    spread: Floats
+    """V"""
+    rho: float
+    rho_se: float
+    gap: float
+    """What the bound gains over its value with these as independent priors."""
+    next_spread: Floats
+    next_rho: float
+
+
+@dataclass(frozen=True)
 class State:
     effects: Floats
     """(species, columns)"""
@@ -21,6 +38,7 @@ class State:
     theta_information: Floats
     """Minus the second derivative of each species' log-likelihood in theta."""
     theta_variance: Floats
+    cavity: Cavity | None = None
 
     def with_level(self, position: int, scores: Floats, covariance: Floats) -> "State":
         all_scores, all_covariance = list(self.scores), list(self.score_covariance)
@@ -41,4 +59,12 @@ class State:
             start += part.size
         effects, covariance, gamma, theta, *levels = parts
         scores, spreads = levels[: len(self.scores)], levels[len(self.scores) :]
-        return State(effects, covariance, gamma, scores, spreads, theta, self.theta_information, self.theta_variance)
+        return replace(
+            self,
+            effects=effects,
+            covariance=covariance,
+            gamma=gamma,
+            theta=theta,
+            scores=scores,
+            score_covariance=spreads,
+        )

@@ -57,11 +57,11 @@ def _between(share: Floats, old: Floats, new: Floats) -> Floats:
 
 def for_species(community: Community, now: Expectation, population: Population) -> Step:
     state, slopes = now.state, now.for_species()
-    inverse = own_inverse(slopes.curvature + population.precision, community.own)
-    step = apply(inverse, slopes.gradient - population.deviations(state) @ population.precision)
+    inverse = own_inverse(slopes.curvature + population.by_species, community.own)
+    step = apply(inverse, slopes.gradient - population.pulls(population.deviations(state)))
     covariance = state.covariance
     if community.pooled:
-        covariance = own_inverse(slopes.damping + population.precision, community.own) if now.classic else inverse
+        covariance = own_inverse(slopes.damping + population.by_species, community.own) if now.classic else inverse
 
     def moved(share: Floats) -> State:
         effects = state.effects + share[:, None] * step
@@ -77,7 +77,7 @@ def for_tied(community: Community, now: Expectation, population: Population, bas
     """
     state, slopes = now.state, now.for_species()
     system = Elimination(community, slopes.curvature, population)
-    pull = population.deviations(state) @ population.precision
+    pull = population.pulls(population.deviations(state))
     gradient = community.traits.T @ pull - state.gamma * population.gamma_precision
     gradient = gradient[community.free] + np.einsum("jc,jcf->f", slopes.gradient - pull, system.response)
     gamma_step = np.zeros_like(state.gamma)
@@ -161,7 +161,7 @@ def transformed(community: Community, state: State, position: int, matrix: Float
 def settle(community: Community, state: State, population: Population, shifts: list[Shift]) -> State:
     """Make the moves that leave the likelihood unchanged: gamma, and each level's shift and scale."""
     laws = Laws(community, state.gamma, population.precision, population.gamma_precision)
-    if community.pooled:
+    if community.pooled and state.cavity is None:
         laws.regress(state.effects)
     state = replace(state.shaped(state.flat()), gamma=laws.gamma)
     for position, (level, shift) in enumerate(zip(community.levels, shifts, strict=True)):

@@ -1,0 +1,135 @@
+"""How species are related: from a Newick tree, taxonomy columns or a correlation matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Floats, Ints
+from sympatry.data.cells import label
+from sympatry.data.columns import Columns
+from sympatry.data.delimited import read_text
+from sympatry.data.ids import match
+from sympatry.data.newick import parse_newick
+from sympatry.data.tables import load_table
+from sympatry.errors import SympatryError, listing
+
+_SHORTEST = 1e-7  # of the tree's depth; a shorter inner branch is no branch
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Relatedness:
+    """A correlation matrix C, as standardised values `reach * z[node] + sqrt(own) * noise`, one for each species.
+
+    The hidden values z are a tree's inner nodes, and are normal with a sparse precision.
+    """
+
+    node: Ints
+    reach: Floats
+    own: Floats
+    first: Ints
+    second: Ints
+    precision: Floats
+    """At (first, second), with first <= second. Eliminating the nodes in their order causes no fill."""
+
+    def take(self, species: Ints) -> "Relatedness":
+        return replace(self, node=self.node[species], reach=self.reach[species], own=self.own[species])
+
+    def with_stranger(self) -> "Relatedness":
+        """With one more species, related to none."""
+        return replace(self, node=np.r_[self.node, 0], reach=np.r_[self.reach, 0], own=np.r_[self.own, 1])
+
+
+def read_tree(source: Any, species: "pd.Index[str]", traits: pd.DataFrame | None) -> Relatedness:
+    """`source` is a Newick file or text, a correlation matrix (a DataFrame or CSV file), or a list of trait columns."""
+    if isinstance(source, list | tuple):
+        return _from_taxonomy(source, traits)
+    if isinstance(source, str | PathLike) and not str(source).lower().endswith((".csv", ".tsv")):
+        text = (
+            source
+            if isinstance(source, str) and source.lstrip().startswith("(")
+            else read_text(Path(source).expanduser())
+        )
+        parents, lengths, names = parse_newick(text)
+        if np.isnan(lengths[1:]).any():
+            raise SympatryError("Some branches of the tree have no length. Give them lengths, or use taxonomy columns.")
+        tips = np.array(list(names))[_positions(species, list(names.values()), "tree")]
+        return _from_branches(parents, lengths, tips, species)
+    return _from_matrix(load_table(source, []), species)
+
+
+def _positions(species: "pd.Index[str]", names: list[str], title: str) -> Ints:
+    offered = pd.Index([label(name) for name in names])
+    if offered.has_duplicates:
+        raise SympatryError(
+            f"The {title} has {listing(offered[offered.duplicated()])} more than once. Keep one of each."
+        )
+    return match(species, offered, "species", title, allow_extra=True)
+
+
+def _from_branches(parents: Ints, lengths: Floats, tips: Ints, species: "pd.Index[str]") -> Relatedness:
+    """Brownian motion from the root, keeping only the nodes at which the wanted tips' lineages part."""
+    depth, lineages = np.zeros(len(parents)), np.bincount(tips, minlength=len(parents))
+    for node in range(1, len(parents)):
+        depth[node] = depth[parents[node]] + lengths[node]
+    for node in range(len(parents) - 1, 0, -1):
+        lineages[parents[node]] += lineages[node] > 0
+    if (depth[tips] <= 0).any():
+        raise SympatryError(
+            f"The tree puts {listing(species[depth[tips] <= 0])} at its root. Give them branch lengths."
+        )
+    depth /= depth[tips].max()
+    above, kept = np.zeros(len(parents), int), [0]
+    for node in range(1, len(parents)):
+        above[node] = parent = above[parents[node]]
+        if lineages[node] > 1 and depth[node] - depth[kept[parent]] > _SHORTEST:
+            above[node] = len(kept)
+            kept.append(node)
+    # Numbered from the leaves up. The root is zero by definition, so it is a node that nothing reaches.
+    inner, last = np.array(kept[1:], int), len(kept) - 1
+    child, parent = last - above[inner], last - above[parents[inner]]
+    weight, depths = 1 / (depth[inner] - depth[kept][last - parent]), depth[kept][above[tips]]
+    linked = parent < last
+    diagonal = np.bincount(np.r_[child, parent[linked], last], np.r_[weight, weight[linked], 1.0]).astype(float)
+    first, second = (np.r_[np.arange(last + 1), ends[linked]] for ends in (child, parent))
+    reach, own = (depths > 0) / np.sqrt(depth[tips]), 1 - depths / depth[tips]
+    return Relatedness(last - above[tips], reach, own, first, second, np.r_[diagonal, -weight[linked]])
+
+
+def _from_taxonomy(columns: Sequence[str], traits: pd.DataFrame | None) -> Relatedness:
+    """Each rank, from the highest down to the species, is a branch of length one."""
+    if traits is None or not columns:
+        raise SympatryError(
+            "A list given as tree= names taxonomy columns of the trait table, such as ['family', 'genus']."
+        )
+    source, parents, nodes = Columns(traits, "species"), [-1], np.zeros(len(traits), int)
+    ranks = sorted(
+        (source.factor(name) for name in columns), key=lambda rank: len(rank.labels) + (rank.codes < 0).sum()
+    )
+    unique = np.arange(len(traits))
+    for codes in [*(rank.codes for rank in ranks), unique]:
+        # A species whose rank is not known shares it with no other.
+        keys = nodes * 2 * len(traits) + np.where(codes < 0, len(traits) + unique, codes)
+        _, first, position = np.unique(keys, return_index=True, return_inverse=True)
+        parents, nodes = parents + nodes[first].tolist(), len(parents) + position
+    return _from_branches(np.array(parents), np.ones(len(parents)), nodes, traits.index)
+
+
+def _from_matrix(table: pd.DataFrame, species: "pd.Index[str]") -> Relatedness:
+    if table.shape[1] == len(table) + 1:
+        table = table.set_index(table.columns[0])
+    rows, columns = (_positions(species, list(names), "correlation matrix") for names in (table.index, table.columns))
+    matrix = np.column_stack([Columns(table).numbers(label(name)) for name in table.columns[columns]])[rows]
+    if not (np.allclose(matrix, matrix.T, atol=1e-6) and np.allclose(matrix.diagonal(), 1, atol=1e-6)):
+        raise SympatryError("A correlation matrix of species must be symmetric, with ones on its diagonal.")
+    values, vectors = np.linalg.eigh(matrix)
+    if values[0] < -1e-5:
+        raise SympatryError("The matrix of species has a negative eigenvalue, so it is not a correlation matrix.")
+    own, (first, second) = max(values[0], 0) * 0.99, np.triu_indices(len(matrix))
+    precision = vectors / np.maximum(values - own, 1e-7) @ vectors.T
+    size = len(matrix)
+    return Relatedness(np.arange(size), np.ones(size), np.full(size, own), first, second, precision[first, second])
