@@ -144,7 +144,7 @@ def fit(
             'is for one response. Name it in the formula, as in "y ~ x".',
         )
     else:
-        of_surveys = {"sites": sites, "traits": traits, "tree": tree, "id": id}
+        of_surveys: dict[str, object] = {"sites": sites, "traits": traits, "tree": tree, "id": id}
         _refuse(of_surveys, "is for a species table, but the formula has a response.")
     table, saved, report = (out.expanduser() / name for name in ("coefficients.csv", "fit.nc", "report.html"))
     check_outputs([table, saved, report], force)

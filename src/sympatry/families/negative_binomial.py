@@ -31,7 +31,7 @@ def _log_rising(size: Floats, count: Floats) -> Floats:
     if size.max(initial=0) < 30:
         return np.asarray(exact)
     series = (size - 0.5) * np.log1p(count / size) + count * (np.log(both) - 1)
-    return np.where(size < 30, exact, series + _stirling_rest(both) - _stirling_rest(size))
+    return np.asarray(np.where(size < 30, exact, series + _stirling_rest(both) - _stirling_rest(size)))
 
 
 class NegativeBinomial(Counts):

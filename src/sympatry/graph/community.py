@@ -19,14 +19,18 @@ def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph
         count = None if setup is None else len(setup.units[setup.random.index(term)].labels)
         return (plate(":".join(term.grouping) or "sites", count),)
 
+    related = bool(model.phylogeny) if setup is None else setup.tree is not None
+    shrinkage = prior.loadings_law(model.pooling, related)
     weak = known(f"normal(0, {prior.mean_sd * (1 if model.pooling else 2):g})")
     scales = f"{prior.spread_scale:g} I"
-    if any(term.loadings == "latent" for term in formula.random) and not prior.shrinkage:
+    if any(term.loadings == "latent" for term in formula.random) and not shrinkage:
         scales += f"; loadings {prior.loading_scale:g} I"
     mean = unknown("trait effects" if model.traits else "community mean", weak)
     spread = unknown("covariance among species", known(f"inverse Wishart({scales})"))
     own = unknown("coefficients", None if model.pooling or model.traits else weak, (species,))
     own.parents += [mean, spread] if model.pooling else [mean] * bool(model.traits)
+    if related:
+        own.parents.append(unknown("phylogenetic signal", known("grid from 0 to 1")))
     if model.traits:
         graph.width += 1
         own.parents.append(graph.put(columns_node(model.trait_terms.columns, (species,)), 0, EFFECTS))
@@ -38,7 +42,7 @@ def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph
         elif term.loadings == "latent":
             law = known(f"student_t({UNPOOLED_LOADINGS.degrees:g}, 0, {prior.loading_sd:g})")
             loadings = unknown(f"loadings\n{term.label}", None if model.pooling else law, (species,))
-            if model.pooling and (shrinkage := prior.shrinkage):
+            if model.pooling and shrinkage:
                 loadings.parents.append(unknown("shrinkage of factors", f"gamma({shrinkage.first_shape:g}, 1)"))
             elif model.pooling:
                 loadings.parents += [unknown("mean of loadings", known(f"normal(0, {prior.loading_sd:g})")), spread]

@@ -38,6 +38,12 @@ class CommunityPrior:
     residual_precision: tuple[float, float] | None = None
     """Shape and rate of a gamma prior on each Gaussian species' 1 / sigma**2, in place of pooling."""
 
+    def loadings_law(self, pooled: bool, related: bool) -> Shrinkage | None:
+        """The sampler's prior for loadings; None if they are pooled jointly with the coefficients."""
+        if not pooled:
+            return UNPOOLED_LOADINGS
+        return self.shrinkage or (LOADINGS_WITH_A_TREE if related else None)
+
 
 UNPOOLED_LOADINGS = Shrinkage(30.0, 1.0, 1.0, learnt=False)
 LOADINGS_WITH_A_TREE = Shrinkage(30.0, 2.0, 3.0)

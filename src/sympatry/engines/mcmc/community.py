@@ -16,7 +16,6 @@ from sympatry.engines.mcmc.signal import GRID, Signal
 from sympatry.engines.variational.ascent import maximise
 from sympatry.engines.variational.population import Population
 from sympatry.model.community import Community, common_information
-from sympatry.model.community_priors import LOADINGS_WITH_A_TREE, UNPOOLED_LOADINGS
 from sympatry.numerics.batched import apply, inverse_roots
 
 _OVERDISPERSION = 1.5
@@ -30,9 +29,8 @@ class Groundwork:
         fit = maximise(replace(community, kinship=None), rough=True)
         self.start, self.precision = fit.state, Population(community, fit.state).precision
         self.table, self.masses = Table(community), Masses(community, fit)
-        shrinkage = community.prior.shrinkage if community.pooled else UNPOOLED_LOADINGS
         self.signal = Signal(community, community.kinship) if community.kinship else None
-        shrinkage = shrinkage or (LOADINGS_WITH_A_TREE if self.signal else None)
+        shrinkage = community.prior.loadings_law(community.pooled, self.signal is not None)
         # Unless coefficients and loadings may be correlated, scores drift along the covariates to make them not so.
         self.community = replace(community, shrinkage=shrinkage, joint=shrinkage is None)
         self.shifts = [Shift(self.community, level) for level in community.levels]
@@ -90,7 +88,7 @@ class CommunityChain:
         return inverse_roots(np.where(np.outer(own, own), mass, np.eye(len(own)))) * own
 
     def _prior_means(self) -> tuple[Floats, Floats]:
-        """Each species' prior mean, and its multiple of the precision. Given a tree's nodes, species are independent."""
+        """Each species' prior mean, and its multiple of the precision. Given a tree's nodes, they are independent."""
         mean, correlation, size = (
             self.community.traits @ self.laws.gamma,
             self.laws.correlation,

@@ -118,7 +118,7 @@ class Information:
         return np.asarray(nodes.response @ nodes.values(whitened)[nodes.kinship.tree.node])
 
     def _invert(self, derivatives: SecondDerivatives) -> None:
-        community, state, population = self.community, self.state, self.population
+        community, state = self.community, self.state
         self.derivatives, width = derivatives, community.width
         blocks, coupling, left_out = self._eliminate_units(derivatives)
         if community.dispersed:
