@@ -181,3 +181,11 @@ def test_gaussian_species_of_very_different_sizes_keep_their_own_estimates(engin
     assert (np.abs(grid(result)["x"] - slopes) < 1.2 * errors).all()
     np.testing.assert_allclose(grid(result, "se")["x"], errors, rtol=0.25)
     np.testing.assert_allclose(result.predict(survey.sites).mean(), sized.species.mean(), rtol=0.01)
+
+
+@pytest.mark.parametrize("formula", ["~ x + latent(2)", "~ 0 + zone + x + latent(2)"])
+def test_gaussian_species_with_distant_means_differ_only_in_their_intercepts(formula):
+    survey, model = simulate("gaussian").survey, sy.Model(formula, "gaussian")
+    near, far = model.fit(survey), model.fit(sy.read_survey(survey.species + 100 * np.arange(15), survey.sites))
+    np.testing.assert_allclose(far.associations(), near.associations(), atol=0.05)
+    np.testing.assert_allclose(*(fit.community_effects().iloc[-1, 1:3].astype(float) for fit in (far, near)), rtol=0.15)

@@ -1,5 +1,7 @@
 """Priors, predictive draws, saved files and messages of one-response models."""
 
+import re
+
 import dense
 import numpy as np
 import pandas as pd
@@ -53,7 +55,7 @@ def test_default_priors_follow_the_data_and_are_all_printed(rows):
     back = (theirs["estimate"].to_numpy() - [1e7, 0, 0, 0, 0, 0]) / [1e4, 1e6, 1e4, 1e6, 1, 1e4]
     assert (np.abs(back - ours["estimate"]) < 0.1 * ours["se"]).all()
     for name in ["Intercept, at the covariates' means", "x", *first.parameters().index]:
-        assert f"  {name} ~ " in first.summary()
+        assert re.search(rf"\n  {re.escape(name)}(, at the covariates' means)? ~ ", first.summary())
 
 
 def test_default_priors_leave_a_raw_polynomial_of_years_alone(rows):
@@ -128,6 +130,9 @@ def test_a_seed_gives_the_same_draws_for_any_jobs(rows):
         ("y ~ x", {"priors": {"x": "beta(1, 1)"}}, "'x' cannot have the prior beta"),
         ("y ~ x", {"priors": {"sigma": "fixed(-1)"}}, "sigma lies between 0 and inf"),
         ("y ~ (1 + x + z | unit)", {"priors": {"cor(x, z | unit)": "fixed(0)"}}, "form one matrix"),
+        ("y ~ C(unit) + (1 | unit)", {}, "already give each group"),
+        ("y ~ (1 | unit) + (1 | time)", {}, "in the same way"),
+        ("y ~ I(0 < x < 1)", {}, "cannot be chained"),
         ("y ~ car(unit)", {}, "needs to know which areas touch"),
         ("y ~ rw(time, order=2)", {}, "no option 'order'"),
         ("y ~ latent(2)", {}, "is for a species table"),
@@ -189,3 +194,63 @@ def test_draws_from_a_laplace_fit_reproduce_the_total_count():
     rows = pd.DataFrame({"unit": np.arange(3000), "y": rng.poisson(np.exp(rng.normal(1.5, 0.8, 3000)))})
     totals = sy.Model("y ~ (1 | unit)", "poisson").fit(rows).simulate(200, seed=1).sum()
     assert totals.mean() == pytest.approx(rows["y"].sum(), abs=totals.std())
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_the_origin_of_a_random_slopes_covariate_changes_only_the_intercept(rows, family):
+    rows = rows.assign(y=rows["y"] + (rows["unit"] % 3) * (rows["x"] > 0) * 4)
+    model = sy.Model("y ~ x + (1 + x | unit)", family)
+    near, far = model.fit(rows), model.fit(moved := rows.assign(x=rows["x"] + 70_000))
+    assert far.bound == pytest.approx(near.bound, abs=1e-5)
+    np.testing.assert_allclose(*(fit.coefficients().iloc[1, 2:4].astype(float) for fit in (far, near)), rtol=1e-3)
+    np.testing.assert_allclose(far.predict(moved.assign(unit=99)), near.predict(rows.assign(unit=99)), rtol=1e-3)
+    assert model.sample(moved, seed=1).converged
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_huge_counts_have_the_errors_of_their_logarithms(family):
+    rng = np.random.default_rng(5)
+    rows = dense.table(rng, 20)
+    rows["y"] = rng.poisson(
+        np.exp(14 + rng.normal(size=10)[rows["unit"]] + rng.normal(0.5, 0.3, 10)[rows["unit"]] * rows["x"])
+    )
+    if family == "negative_binomial":
+        rows["y"] = np.rint(rows["y"] * rng.gamma(100, 0.01, len(rows)))
+    counts = sy.Model("y ~ x + (1 + x | unit)", family).fit(rows)
+    logs = sy.Model("log(y) ~ x + (1 + x | unit)").fit(rows, "laplace")
+    np.testing.assert_allclose(counts.coefficients()["se"], logs.coefficients()["se"], rtol=0.01)
+
+
+def test_the_unit_of_time_does_not_change_an_autoregression():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"day": np.repeat(np.arange(120), 2)})
+    rows["y"] = dense.draw_normal(rng, dense.autoregression(1, 0.7, np.arange(120)))[rows["day"]] + rng.normal(size=240)
+    rows["year"] = 2000 + rows["day"] / 365
+    days, years = (sy.Model(f"y ~ ar1({unit})").fit(rows) for unit in ("day", "year"))
+    assert years.bound == pytest.approx(days.bound, abs=1e-5)
+    assert years.parameters()["estimate"].iloc[1] ** (1 / 365) == pytest.approx(
+        days.parameters()["estimate"].iloc[1], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("type", ["link", "observation"])
+def test_a_forecast_has_the_interval_of_an_unobserved_row(rows, type):
+    future, model = pd.DataFrame({"time": [60.0] * 3}), sy.Model("y ~ rw(time)")
+    inside = model.fit(pd.concat([rows, future], ignore_index=True)).predict(None, type, 0.9).iloc[-3:]
+    width = (inside["upper"] - inside["lower"]).to_numpy().mean()
+    np.testing.assert_allclose(model.fit(rows).predict(future, type, 0.9), inside, atol=0.12 * width)
+
+
+def test_a_level_that_a_fold_lacks_is_predicted_as_typical(rows):
+    rows = rows.assign(y=rows["y"] + 100, kind=["rare", *np.where(rows["half"][1:], "a", "b")])
+    assert sy.Model("y ~ kind").fit(rows).refit(np.arange(1, 60)).predict().iloc[0, 0] == pytest.approx(
+        rows["y"][1:].mean()
+    )
+
+
+def test_long_ids_and_dates_keep_their_identity(rows, tmp_path):
+    rows = rows.assign(tag=rows["unit"] + 10**17, date=pd.Timestamp("2020-01-01") + pd.to_timedelta(rows["visit"], "D"))
+    fit = sy.Model("I(y + 3 * visit) ~ (1 | tag) + (1 | date)").fit(rows)
+    fit.save(tmp_path / "fit.nc")
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    np.testing.assert_allclose(sy.load(tmp_path / "fit.nc").predict(tmp_path / "rows.csv"), fit.predict())

@@ -27,6 +27,8 @@ def label(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     text = tidy(str(value))
+    if text.endswith(" 00:00:00"):  # a date is written without its midnight
+        return text.removesuffix(" 00:00:00")
     return text.partition(".")[0] if text.endswith("0") and _WHOLE_WITH_POINT.fullmatch(text) else text
 
 

@@ -16,7 +16,7 @@ from sympatry.data.delimited import read_text
 from sympatry.data.ids import match
 from sympatry.data.newick import parse_newick
 from sympatry.data.tables import load_table
-from sympatry.errors import SympatryError, listing
+from sympatry.errors import SympatryError, listing, within
 
 _SHORTEST = 1e-7  # of the tree's depth; a shorter inner branch is no branch
 
@@ -49,12 +49,11 @@ def read_tree(source: Any, species: "pd.Index[str]", traits: pd.DataFrame | None
     if isinstance(source, list | tuple):
         return _from_taxonomy(source, traits)
     if isinstance(source, str | PathLike) and not str(source).lower().endswith((".csv", ".tsv")):
-        text = (
-            source
-            if isinstance(source, str) and source.lstrip().startswith("(")
-            else read_text(Path(source).expanduser())
-        )
-        parents, lengths, names = parse_newick(text)
+        if isinstance(source, str) and source.lstrip().startswith(("(", "[")):
+            parents, lengths, names = parse_newick(source)
+        else:
+            with within(f"Cannot read {str(source)!r}"):
+                parents, lengths, names = parse_newick(read_text(Path(source).expanduser()))
         if np.isnan(lengths[1:]).any():
             raise SympatryError("Some branches of the tree have no length. Give them lengths, or use taxonomy columns.")
         tips = np.array(list(names))[_positions(species, list(names.values()), "tree")]

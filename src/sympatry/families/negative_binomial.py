@@ -25,7 +25,7 @@ def _stirling_rest(x: Floats) -> Floats:
 
 
 def _log_rising(size: Floats, count: Floats) -> Floats:
-    """log Gamma(size + count) / Gamma(size), by Stirling's series near the Poisson limit, where the two cancel."""
+    """log Gamma(size + count) / Gamma(size), by Stirling's series where the two are large and would cancel."""
     both = size + count
     exact = special.gammaln(both) - special.gammaln(size)
     if size.max(initial=0) < 30:
@@ -43,10 +43,11 @@ class NegativeBinomial(Counts):
 
     def normaliser(self, y: Floats, weight: Floats) -> Callable[[Floats], Floats]:
         species, count, times = tally(y, weight)
-        factorials = special.gammaln(count + 1)
 
         def total(theta: Floats) -> Floats:
-            ways = _log_rising(np.exp(-theta)[species], count) - factorials
+            size = np.exp(-theta)[species]
+            larger, smaller = np.maximum(size, count + 1), np.minimum(size, count + 1)
+            ways = _log_rising(larger, smaller - 1) - special.gammaln(smaller)
             return np.bincount(species, times * ways, len(y)).astype(float)
 
         return total

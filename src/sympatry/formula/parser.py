@@ -83,6 +83,8 @@ class _Parser:
             depth += not summing
             summing = operator in ("+", "-")
             right = self.expression(power if operator == "**" else power + 1, depth + 1)
+            if power == BINARY["<"] == BINARY.get(self.next.text):
+                raise self.error("Comparisons cannot be chained: for 0 < x < 1, write 0 < x & x < 1")
             left = Expr("operator", operator, (left, right))
 
     def _operand(self, depth: int) -> Expr:

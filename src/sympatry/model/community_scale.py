@@ -7,7 +7,7 @@ from sympatry.arrays import Floats
 from sympatry.model.scaling import constant_in, standardiser
 from sympatry.model.specification import Specification
 
-_ALIKE = 3.0  # species whose sizes are within this factor of the median's are pooled as equals
+_ALIKE = 3.0  # species whose sds are within this factor of the median's are pooled as equals
 
 
 class WorkingScale:
@@ -49,10 +49,14 @@ class WorkingScale:
             weights = recorded * np.exp(2 * (theta.min() - theta))
             self.centre = float(np.average(levels, weights=weights) - offset.mean() * (not measured))
         if measured:
-            sizes = np.log(np.hypot(levels - self.centre, np.exp(theta)))
-            self.unit = float(np.exp(np.median(sizes[recorded])))
-            excess = (sizes - np.log(self.unit)) * recorded
+            self.unit = float(np.exp(np.median(theta[recorded])))
+            excess = (theta - np.log(self.unit)) * recorded
             self.multiples = np.exp(excess - np.clip(excess, -np.log(_ALIKE), np.log(_ALIKE)))
+            # Species' levels may lie many sds apart, so the constant gets a unit of its own.
+            apart = np.sqrt(np.mean(((levels - self.centre) / (self.unit * self.multiples))[recorded] ** 2))
+            if self.constant.any() and apart > 1:
+                direction = np.linalg.solve(self.covariates, self.constant)
+                self.covariates += (apart - 1) * np.outer(self.constant, direction) / (direction @ direction)
 
     def coefficients(self, effects: Floats) -> Floats:
         """The user's coefficients, from a typical species' effects in the last axis."""

@@ -74,7 +74,7 @@ class Field:
         """For each structure, (..., units, effects) from u in the last axis."""
         values = [u.take(places, axis=-1) for places in self.units]
         return [
-            v if v.shape[-1] == len(s.effects) else v @ s.combination
+            v if s.width == 1 else v @ s.combination.astype(v.dtype)
             for v, s in zip(values, self.structures, strict=True)
         ]
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -77,6 +78,7 @@ class HierarchySetup:
         )
         self._assign_priors()
         self._whiten()
+        self._check_distinct()
         if not (self.free.any() or self.structures or any(p.prior.fixed is None for p in self.parameters)):
             raise SympatryError(f"{model.formula!r} leaves nothing to estimate. Add a term, or fix fewer values.")
 
@@ -89,6 +91,23 @@ class HierarchySetup:
         if family.has_trials and (self.response.trials[self.seen] == 1).all():
             raise SympatryError(f"{label} has one row a group, and 0/1 data say nothing of its sd. Leave it out.")
 
+    def _check_distinct(self) -> None:
+        """Refuse a group intercept that the fixed terms, or another group intercept, already provide."""
+        intercepts = [s for s in self.structures if isinstance(s, Groups) and s.effects[0] == "Intercept"]
+        intercepts = [s for s in intercepts if s.parameters[0].name not in self.given]
+        for first, second in combinations(intercepts, 2):
+            count = len(first.units)
+            if len(second.units) == count == len(pd.unique(first.index * count + second.index)):
+                raise SympatryError(f"{first.label} and {second.label} group the rows in the same way. Keep one.")
+        for groups in intercepts:
+            if len(groups.units) <= self.covariates.shape[1]:
+                members = np.eye(len(groups.units))[groups.index]
+                if np.allclose(self.covariates @ np.linalg.lstsq(self.covariates, members)[0], members, atol=1e-7):
+                    raise SympatryError(
+                        f"The fixed terms already give each group of {groups.label} its own mean, so its sd cannot be "
+                        "estimated. Keep one or the other."
+                    )
+
     def _assign_priors(self) -> None:
         family, groups = self.model.law, [structure.parameters for structure in self.structures]
         if family.dispersion:
@@ -96,6 +115,8 @@ class HierarchySetup:
             groups.append([sd_parameter(family.dispersion, self.scale * weight)])
         names = self.terms + [parameter.name for group in groups for parameter in group]
         self.given = priors.match_priors(self.model.priors if isinstance(self.model.priors, Mapping) else {}, names)
+        for structure in self.structures:
+            structure.adapt(self.given)
         self.parameters: list[Parameter] = [p for group in groups for p in priors.with_priors(group, self.given)]
         for name in set(self.terms) & set(self.given):
             priors.check_coefficient_prior(name, self.given[name])
@@ -113,13 +134,13 @@ class HierarchySetup:
         rest = offset + values @ self.origin
         self.constant = constant_in(columns)
         self.level -= float(rest[self.seen].mean())
+        self.origin[self.free] = self.level * self.constant
         if not self.model.law.has_units:
-            self.origin[self.free] = self.level * self.constant
             return
         # Starting from least squares keeps the sums of squares from cancelling.
         seen = self.covariates if self.seen.all() else self.covariates[self.seen]
-        left = (self.response.y - rest)[self.seen]
-        start = np.linalg.lstsq(seen.T @ seen, left @ seen)[0]
+        left = (self.response.y - rest)[self.seen] - self.level * self.constant.any()
+        start = np.linalg.lstsq(seen.T @ seen, left @ seen, rcond=1e-10)[0]
         self.origin += self.change @ start
         share = float(np.sqrt(np.mean((left - seen @ start) ** 2))) / self.scale
         if share < 1e-10 and self.parameters[-1].prior.fixed is None:

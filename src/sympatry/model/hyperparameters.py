@@ -41,41 +41,43 @@ class Hyperparameters:
         share = np.where((share > 0) & (~self.bounded | (share < 1)), share, 0.5)
         self.start: Floats = np.log(share / (1 - share * self.bounded))
 
-    def _undecoded(self, free: Floats) -> Floats:
+    def raw(self, free: Floats) -> Floats:
+        """All parameters, as the structures take them."""
         values = np.empty((len(free), len(self.fixed)))
         values[:] = self.fixed
         # Stopping short of the limits keeps every precision finite.
-        shares = np.where(self.bounded, special.expit(np.clip(free, -60, 25)), np.exp(np.clip(free, -100, 100)))
+        shares = np.where(self.bounded, special.expit(np.clip(free, -600, 25)), np.exp(np.clip(free, -100, 100)))
         values[:, self.free] = self.low + self.span * np.where(self.low < 0, np.maximum(shares, 1e-11), shares)
         return values
 
-    def _decoded(self, values: Floats) -> Floats:
+    def decoded(self, raw: Floats) -> Floats:
+        values = raw.copy()
         for structure, part in zip(self.structures, self.parts, strict=True):
             values[:, part] = structure.decode(values[:, part])
         return values
 
     def values(self, free: Floats) -> Floats:
         """All parameters, as they are reported."""
-        return self._decoded(self._undecoded(free))
+        return self.decoded(self.raw(free))
 
     def log_prior(self, free: Floats) -> Floats:
         """The density of the free values."""
         if not self.bayesian:
             return np.zeros(len(free))
         total = (free - 2 * np.logaddexp(0, free) * self.bounded).sum(1)
-        for prior, values in zip(self.priors, self._undecoded(free).T[self.free], strict=True):
+        for prior, values in zip(self.priors, self.raw(free).T[self.free], strict=True):
             total += prior.log_density(values)
         return np.asarray(total)
 
     def precision(self, values: Floats) -> tuple[Floats, Floats]:
-        """All structures' coefficients side by side, and the log determinant of their precision."""
+        """All structures' coefficients side by side, from raw values, and the log determinant of their precision."""
         pairs = [(structure, values[:, part]) for structure, part in zip(self.structures, self.parts, strict=True)]
         coefficients = np.hstack([np.empty((len(values), 0)), *(s.coefficients(own) for s, own in pairs)])
         return coefficients, sum((s.log_determinant(own) for s, own in pairs), np.zeros(len(values)))
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:
-        """Values from the priors."""
+        """Raw values from the priors."""
         values = np.tile(self.fixed, (count, 1))
         for position, prior, low, high in zip(self.free, self.priors, self.low, self.high, strict=True):
             values[:, position] = prior.draw(rng, count, low, high)
-        return self._decoded(values)
+        return values

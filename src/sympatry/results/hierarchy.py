@@ -31,6 +31,7 @@ _LINK_VARIANCES = {"probit": 1.0, "logit": np.pi**2 / 3}
 class HierarchyResult(Modelled):
     setup: HierarchySetup
     bayesian: bool
+    draws_new_units = True
 
     def describe(self, model: "Model", setup: HierarchySetup) -> None:
         self.model, self.setup, self.family = model, setup, model.law
@@ -178,9 +179,9 @@ class HierarchyResult(Modelled):
                     f"areas {graph.size}, of them with no rows {empty} and islands {(graph.neighbours == 0).sum()}; "
                     f"pairs of neighbours {len(graph.first)}; connected parts {len(graph.connected)}"
                 )
-        priors = setup.priors_in_force(self.bayesian)
+        priors, notes = setup.priors_in_force(self.bayesian), {p.name: p.note for p in setup.parameters}
         lines += ["Priors:" if self.bayesian else "Fixed:"] * bool(priors)
-        lines += [f"  {name} ~ {prior}" for name, prior in priors.items()]
+        lines += [f"  {name}{notes.get(name, '')} ~ {prior}" for name, prior in priors.items()]
         if unused := [name for name in setup.given if name not in priors]:
             lines.append(f"A fit by likelihood does not use the priors of {listing(unused)}; sample() does.")
         return lines + self.fit_description()

@@ -154,7 +154,7 @@ class HierarchyFit(HierarchyResult, Estimated):
         return self._normal_draws
 
     def _at_limits(self) -> list[str]:
-        values, names = self.estimates["parameters"][0], []
+        values, names = self.hierarchy.hyperparameters.raw(self.free[None])[0], []
         for parameter, value in zip(self.setup.parameters, values, strict=True):
             span = parameter.start if parameter.high == np.inf else parameter.high - parameter.low
             if parameter.prior.fixed is None and min(value - parameter.low, parameter.high - value) < 1e-3 * span:

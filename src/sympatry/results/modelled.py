@@ -32,6 +32,8 @@ class Modelled(Result):
     """The labels along each named dimension."""
     dimensions: dict[str, tuple[str, ...]]
     """The dimensions of each named quantity."""
+    draws_new_units = False
+    """Whether an interval is for the mean in one new unit, rather than for the mean over all new units."""
 
     @abstractmethod
     def statistics(self, name: str) -> Floats:
@@ -111,13 +113,15 @@ class Modelled(Result):
         return [slice(start, start + step) for start in range(0, len(rows.offset), step)]
 
     def drawn_chunks(self, rows: Rows, type: str) -> Iterator[tuple[slice, Floats]]:
-        """(draws, responses, rows) for a few rows at a time. Only an observation draws its new units."""
-        rng = np.random.default_rng(0)
+        """(draws, responses, rows) for a few rows at a time."""
+        rng = np.random.default_rng(1)  # not the seed of a fit's parameter draws, whose numbers would be reused
 
         def draw(chunk: Rows, batch: Draws) -> Floats:
             if type == "observation":
                 return self.observation_draws(chunk, batch, rng)
             eta, variance = self.mean_predictor(chunk, batch)
+            if self.draws_new_units:
+                eta, variance = eta + np.sqrt(variance) * rng.standard_normal(eta.shape), np.zeros(1)
             return eta if type == "link" else self.family.link.expected(eta, variance)
 
         for part in self._chunks(rows, len(self.parameter_draws()["beta"])):

@@ -22,7 +22,7 @@ def prior_draws(setup: HierarchySetup, count: int, rng: np.random.Generator) -> 
         colour(field.layout, law, 0.0, rng.standard_normal(field.size), draw)
     draws = {
         "beta": setup.coefficients(np.linalg.solve(rows, beta - origins[:, None]).T[:, None]),
-        "parameters": values,
+        "parameters": hierarchy.hyperparameters.decoded(values),
     }
     return draws | {f"effects_{position}": effects for position, effects in enumerate(field.effects(u))}
 

@@ -55,10 +55,15 @@ def dataset(arrays: dict[str, Labelled], labels: dict[str, list[Any]]) -> "xr.Da
     return xr.Dataset(arrays, {name: values for name, values in labels.items() if name in used})
 
 
+def _fits_a_double(column: "pd.Series[Any]") -> bool:
+    """Long whole numbers are ids, and would be rounded into each other."""
+    return holds_numbers(column) and not (column.dtype.kind in "iu" and (column.abs() > 2**53).any())
+
+
 def _encode(table: pd.DataFrame) -> "xr.Dataset":
     """Numbers in one block, and the rest as codes. Names and levels go in JSON, where any text is safe."""
     cells = [column for _, column in table.items()]
-    factors = {i: as_factor(column) for i, column in enumerate(cells) if not holds_numbers(column)}
+    factors = {i: as_factor(column) for i, column in enumerate(cells) if not _fits_a_double(column)}
     values = [factors[i].codes if i in factors else c.to_numpy(float, na_value=np.nan) for i, c in enumerate(cells)]
     layout = {
         "index": None if table.index.equals(pd.RangeIndex(len(table))) else table.index.tolist(),

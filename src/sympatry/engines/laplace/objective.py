@@ -86,12 +86,18 @@ class Objective:
         hierarchy, layout, size = self.hierarchy, self.layout, self.size
         hyperparameters, likelihood, held = hierarchy.hyperparameters, hierarchy.likelihood, beta is not None
         around = free + np.concatenate([np.zeros((1, len(free))), self.moves, -self.moves])
-        values = hyperparameters.values(around)
+        values = hyperparameters.raw(around)
         (coefficients, log_determinants), thetas = hyperparameters.precision(values), hierarchy.theta(values)
-        rest = log_determinants / 2 + hyperparameters.log_prior(around) + likelihood.normaliser(thetas)
+        rest = log_determinants / 2 + hyperparameters.log_prior(around)
+        normalisers = likelihood.normaliser(thetas)  # kept apart, since with large counts it would swamp a difference
         start, theta = self.x if beta is None else np.concatenate([beta, self.x[size:]]), float(thetas[0])
         x, value, slope, law = self.mode(start, theta, coefficients[0], held)
-        value += rest[0] - law.logs[0] / 2 + (self.restricted and (size * np.log(2 * np.pi) - law.logs[1]) / 2)
+        value += (
+            normalisers[0]
+            + rest[0]
+            - law.logs[0] / 2
+            + (self.restricted and (size * np.log(2 * np.pi) - law.logs[1]) / 2)
+        )
         if not np.isfinite(value):
             return Point(free, x, -np.inf, np.zeros(len(free) + held * size), law, np.empty(0), np.empty(0))
         self.x, covariance = x, covariance_entries(layout, law, hold_beta=not self.restricted)
@@ -105,7 +111,7 @@ class Objective:
         u, v, first, second = x[size:], drift[size:], layout.first, layout.second
         moments = hierarchy.field.times * (covariance + u[first] * (u + v)[second] + v[first] * u[second])
         totals = np.bincount(layout.which, layout.multiple * moments[layout.slot], coefficients.shape[1])
-        local = rest - coefficients @ totals / 2
+        local = (normalisers - normalisers[0]) + rest - coefficients @ totals / 2
         if likelihood.dispersed:
             local += (thetas - theta) * self._theta_slope(x, theta, covariance, drift, coefficients[0])
         gradient = (local[1 : 1 + len(free)] - local[1 + len(free) :]) / (2 * _STEP)

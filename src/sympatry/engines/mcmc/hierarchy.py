@@ -76,7 +76,7 @@ class HierarchyChain:
     def _iterate(self, free: Floats, log_proposal: Floats) -> tuple[Floats, Floats, Mask]:
         """Returns the hyperparameters and x after each iteration, and which of its two moves were accepted."""
         hierarchy, rng, count = self.hierarchy, self.rng, len(free)
-        values = hierarchy.hyperparameters.values(free)
+        values = hierarchy.hyperparameters.raw(free)
         (coefficients, log_determinants), theta = hierarchy.hyperparameters.precision(values), hierarchy.theta(values)
         weight = (
             hierarchy.hyperparameters.log_prior(free) + log_determinants / 2 + hierarchy.likelihood.normaliser(theta)

@@ -1,6 +1,7 @@
 """A structure is a normal law with a sparse precision over some units' effects."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class Parameter:
     high: float = np.inf
     extra_shape: float | None = None
     """For a partial correlation: what its place in the matrix adds to the shape of an LKJ prior."""
+    note: str = ""
+    """Says what the prior is for, where that is not quite the value reported."""
 
 
 def sd_parameter(name: str, scale: float) -> Parameter:
@@ -60,7 +63,11 @@ def take_options(term: RandomTerm, **choices: tuple[object, ...]) -> dict[str, o
 
 
 class Structure(ABC):
-    """Unit g has the latent values `g * width` onwards. Methods take parameter values along a last axis."""
+    """Unit g has the latent values `g * width` onwards. Parameter values are (draws, parameters).
+
+    `coefficients` and `log_determinant` take the raw values, which are free within their limits and carry the priors.
+    `contribution` takes the reported values, which `decode` makes of them.
+    """
 
     label: str
     units: list[str]
@@ -89,8 +96,10 @@ class Structure(ABC):
         """`index` and `slopes` for other rows. A new unit is -1."""
 
     def decode(self, values: Floats) -> Floats:
-        """From values that are free within their limits to those that are reported."""
         return values
+
+    def adapt(self, named: Collection[str]) -> None:  # noqa: B027
+        """Choose raw parameters that suit the data, where the user has `named` no prior for the reported ones."""
 
     @property
     def combination(self) -> Floats:

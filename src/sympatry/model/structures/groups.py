@@ -1,5 +1,7 @@
 """Independent groups, each with an intercept and slopes that may be correlated: lme4's (1 + x | g)."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +12,7 @@ from sympatry.errors import SympatryError
 from sympatry.formula import Design, RandomTerm, Units, check_rank
 from sympatry.model.distributions import Distribution
 from sympatry.model.rows import find_units
+from sympatry.model.scaling import standardiser
 from sympatry.model.structures.base import Parameter, Structure, entries, sd_parameter
 from sympatry.numerics.batched import inverses, log_determinants, triangle
 
@@ -19,13 +22,14 @@ class Groups(Structure):
         self.grouping, self.design = Units.learn(term.grouping, table), Design.learn(term.slopes, table)
         self.label, self.units, self.effects = term.label, self.grouping.labels, self.design.names
         self.index, self.slopes, self.width = self.grouping.index, self.design.values, len(self.design.names)
+        self.scale, self._combination = scale, np.eye(self.width)
         if len(self.units) < 2:
             raise SympatryError(f"{term.label} has only the group {self.units[0]!r}. Leave the term out.")
         if self.width > 1 or not term.slopes.intercept:
             check_rank(self.slopes, self.effects)
 
         # Where a slope's covariate is far from zero, the intercept's sd must be large to offset it.
-        spreads = np.sqrt(np.linalg.inv(self.slopes.T @ self.slopes / len(table)).diagonal())
+        spreads = np.linalg.norm(standardiser(self.slopes, term.slopes.intercept, whiten=True), axis=1)
         group = ":".join(term.grouping)
         self.parameters = [
             sd_parameter(f"sd({name} | {group})", scale * s) for name, s in zip(self.effects, spreads, strict=True)
@@ -44,7 +48,29 @@ class Groups(Structure):
             )
         )
 
+    def adapt(self, named: Collection[str]) -> None:
+        """Take the intercept at the covariates' means. At year zero, say, its correlation with a slope is all but -1."""
+        affected = [0, *range(self.width, len(self.parameters))]
+        if not self.pairs or self.effects[0] != "Intercept" or any(self.parameters[k].name in named for k in affected):
+            return
+        self._combination[1:, 0] = -self.slopes[:, 1:].mean(0)
+        self.parameters[0] = sd_parameter(self.parameters[0].name, self.scale)
+        for k in affected[: self.width]:
+            self.parameters[k] = replace(self.parameters[k], note=", at the covariates' means")
+
+    @property
+    def combination(self) -> Floats:
+        return self._combination
+
     def decode(self, values: Floats) -> Floats:
+        values = self._with_correlations(values)
+        if not self._combination[1:, 0].any():
+            return values
+        covariance = self._combination.T @ self.covariance(values) @ self._combination
+        sds, (first, second) = np.sqrt(np.einsum("see->se", covariance)), zip(*self.pairs, strict=True)
+        return np.hstack([sds, covariance[:, first, second] / (sds[:, first] * sds[:, second])])
+
+    def _with_correlations(self, values: Floats) -> Floats:
         """Correlations from partial correlations, which can take any values (Lewandowski, Kurowicka and Joe 2009)."""
         if len(self.pairs) < 2:
             return values
@@ -64,10 +90,10 @@ class Groups(Structure):
         return np.asarray(matrices * correlations)
 
     def coefficients(self, values: Floats) -> Floats:
-        return triangle(self.width).pack(inverses(self.covariance(values)))
+        return triangle(self.width).pack(inverses(self.covariance(self._with_correlations(values))))
 
     def log_determinant(self, values: Floats) -> Floats:
-        return -len(self.units) * log_determinants(self.covariance(values))
+        return -len(self.units) * log_determinants(self.covariance(self._with_correlations(values)))
 
     def locate(self, table: pd.DataFrame) -> tuple[Ints, Floats]:
         return find_units(self.grouping, table), self.design.matrix(table)

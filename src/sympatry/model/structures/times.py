@@ -1,6 +1,8 @@
 """Markov processes along a numeric axis, at times that may have gaps: a random walk and AR(1)."""
 
 from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,14 @@ from sympatry.formula import RandomTerm
 from sympatry.model.distributions import Distribution
 from sympatry.model.structures.base import Parameter, Structure, entries, sd_parameter
 
+_SHORTEST_GAP = 1 / 400
+
 
 class Temporal(Structure):
     """After a gap, a value is normal around `carry` times the one before, with variance `noise`."""
+
+    step = 1.0
+    """The unit of time of the raw parameters."""
 
     def __init__(self, term: RandomTerm, table: pd.DataFrame) -> None:
         self.label, self.column, self.effects = term.label, term.grouping[0], ["Intercept"]
@@ -52,11 +59,11 @@ class Temporal(Structure):
         return pd.Index(self.times).get_indexer(pd.Index(times)), np.c_[np.ones(len(times)), times]
 
     def coefficients(self, values: Floats) -> Floats:
-        carry, noise = self.transition(values, self.gaps)
+        carry, noise = self.transition(values, self.gaps / self.step)
         return np.hstack([1 / noise, carry / noise, carry**2 / noise, self.first_precision(values)])
 
     def _steps_log_determinant(self, values: Floats) -> Floats:
-        return np.asarray(-np.log(self.transition(values, self.gaps)[1]) @ self.gap_counts)
+        return np.asarray(-np.log(self.transition(values, self.gaps / self.step)[1]) @ self.gap_counts)
 
     def contribution(self, index: Ints, slopes: Floats, effects: Floats, values: Floats) -> tuple[Floats, Floats]:
         """A new time is forecast from the nearest one, or bridged between the two around it."""
@@ -102,9 +109,24 @@ class Autoregression(Temporal):
         super().__init__(term, table)
         # With only even gaps, rho and -rho could not be told apart.
         signed = (self.gaps == np.round(self.gaps)).all() and (self.gaps % 2 == 1).any()
-        low, start = -1.0 * signed, float(np.clip(0.5 ** (1 / np.diff(self.times).mean()), 1e-6, 1 - 1e-6))
+        low, start = -1.0 * signed, float(np.clip(0.5 ** (1 / np.diff(self.times).mean()), 1e-200, 1 - 1e-6))
         rho = Parameter(f"rho({self.label})", Distribution("uniform", (low, 1.0)), start, low, 1.0)
         self.parameters = [sd_parameter(f"sd({self.label})", scale), rho]
+        if np.median(np.diff(self.times)) < _SHORTEST_GAP:
+            raise SympatryError(
+                f"The gaps in {self.column!r} are so short that a correlation one whole unit apart is too small to hold. "
+                "Count time in a smaller unit, such as days."
+            )
+
+    def adapt(self, named: Collection[str]) -> None:
+        """Take rho over the usual gap, so that neither the fit nor the default prior depends on the unit of time."""
+        rho = self.parameters[1]
+        if rho.low == 0 and rho.name not in named:
+            self.step = float(np.median(np.diff(self.times)))
+            self.parameters[1] = replace(rho, start=0.5, note=f", for a gap of {self.step:.3g}")
+
+    def decode(self, values: Floats) -> Floats:
+        return values if self.step == 1 else values ** np.array([1, 1 / self.step])
 
     def transition(self, values: Floats, gaps: Floats) -> tuple[Floats, Floats]:
         rho = values[:, 1:]
