@@ -52,7 +52,7 @@ def read_tree(source: Any, species: "pd.Index[str]", traits: pd.DataFrame | None
         if isinstance(source, str) and source.lstrip().startswith(("(", "[")):
             parents, lengths, names = parse_newick(source)
         else:
-            with within(f"Cannot read {str(source)!r}"):
+            with within("file", str(source)):
                 parents, lengths, names = parse_newick(read_text(Path(source).expanduser()))
         if np.isnan(lengths[1:]).any():
             raise SympatryError("Some branches of the tree have no length. Give them lengths, or use taxonomy columns.")

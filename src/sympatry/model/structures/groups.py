@@ -49,7 +49,7 @@ class Groups(Structure):
         )
 
     def adapt(self, named: Collection[str]) -> None:
-        """Take the intercept at the covariates' means. At year zero, say, its correlation with a slope is all but -1."""
+        """Take the intercept at the covariates' means. At year zero, its correlation with a slope is all but -1."""
         affected = [0, *range(self.width, len(self.parameters))]
         if not self.pairs or self.effects[0] != "Intercept" or any(self.parameters[k].name in named for k in affected):
             return

@@ -114,7 +114,7 @@ class Autoregression(Temporal):
         self.parameters = [sd_parameter(f"sd({self.label})", scale), rho]
         if np.median(np.diff(self.times)) < _SHORTEST_GAP:
             raise SympatryError(
-                f"The gaps in {self.column!r} are so short that a correlation one whole unit apart is too small to hold. "
+                f"The gaps in {self.column!r} are so short that a correlation one unit apart is too small to hold. "
                 "Count time in a smaller unit, such as days."
             )
 
