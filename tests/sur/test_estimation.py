@@ -166,3 +166,11 @@ def test_a_rounded_sum_is_cautioned():
     table = plots().assign(total=lambda t: (t["a"] + t["b"]).round(2))
     with pytest.warns(sy.SympatryWarning, match="'a', 'b', 'total' nearly determine"):
         sy.SUR({"a": "a ~ x", "b": "b ~ x + z", "total": "total ~ x + u"}).fit(table)
+
+
+@pytest.mark.parametrize("column", ["a", "x"])
+@pytest.mark.parametrize(("unit", "how"), [(1e200, "large"), (1e-158, "small")])
+def test_values_whose_squares_overflow_are_named(column, unit, how):
+    table = plots(0)
+    with pytest.raises(sy.SympatryError, match=f"equation 'a': The values of '{column}' are too {how}"):
+        sy.SUR(EQUATIONS).fit(table.assign(**{column: table[column] * unit}))

@@ -144,3 +144,8 @@ def test_mistakes_in_rasters(tmp_path, cells, monkeypatch):
     monkeypatch.setitem(sys.modules, "rioxarray", None)
     with pytest.raises(sy.SympatryError, match=r'pip install "sympatry\[raster\]"'):
         fit.predict_raster(first, whole)
+
+
+def test_an_area_may_be_a_numpy_number():
+    fit = sy.SUR(EQUATIONS).fit(table := plots(0))
+    assert_allclose(fit.totals(table, area=np.int64(2))["total"], 2 * fit.predict().sum())

@@ -14,6 +14,7 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Mask
 from sympatry.data.columns import Columns
+from sympatry.data.magnitudes import check_magnitudes
 from sympatry.errors import SympatryError, within
 from sympatry.formula import Design, Expr, check_rank, evaluate
 from sympatry.sur.compression import compress, patterns_of
@@ -96,7 +97,11 @@ class System:
         return "Intercept" if name == "Intercept" and equation.formula.fixed.intercept else (term, name)
 
     def _reduce(self, squares: Floats) -> None:
-        shape, mask = squares.shape[:2], self.patterns[:, None, :]
+        shape, mask, sizes = squares.shape[:2], self.patterns[:, None, :], np.abs(squares).max((0, 1))
+        for i, equation in enumerate(self.equations):
+            with within("equation", equation.name):
+                places = [self.responses[i], *self.regressors[i]]
+                check_magnitudes(sizes[places], [str(equation.left), *self.designs[i].names])
         self.y, self.ones = squares[:, :, self.responses] * mask, squares[:, :, :1] * mask
         self.q = np.empty((*shape, len(self.owner)))
         self.basis = np.zeros((len(self.owner), len(self.owner)))

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +27,7 @@ _SUMS = ["cells", "missing", "area", "total", "noise"]
 
 
 def stand_totals(result: "SURResult", source: Any, stand: str | None, area: float | str | None) -> pd.DataFrame:
-    if not (area is None or isinstance(area, str) or (isinstance(area, int | float) and 0 < area < math.inf)):
+    if not (area is None or isinstance(area, str) or (isinstance(area, Real) and 0 < float(area) < math.inf)):
         raise SympatryError(f"area is a number above zero or the name of a column, not {area!r}.")
     if is_raster(source):
         bands = [*result.covariates, *(name for name in (stand, area) if isinstance(name, str))]
