@@ -189,6 +189,7 @@ def test_sampled_logistic_slopes_agree_with_the_fit():
     model = sy.Selection("used ~ x + (0 + x | animal)", animal="animal")
     fit, post = model.fit(table), model.sample(table, seed=1)
     assert (estimates(post) - estimates(fit)) / estimates(fit, "se") == pytest.approx(0, abs=0.2)
+    assert estimates(post, "se")[1] == pytest.approx(estimates(fit, "se")[1], rel=0.1)
     realised = np.random.default_rng(0).normal(TRUTH["x"], 0.5, 30).std()
     assert post.converged
     assert (
@@ -241,3 +242,19 @@ def test_the_worm_band_holds_95_percent_of_order_statistics():
     band = CHOICE.fit(simulate()).worm()
     draws = np.sort(np.random.default_rng(0).standard_normal((2000, len(band)))) - band["normal"].to_numpy()
     assert (np.abs(draws) < band["upper"].to_numpy()).mean() == pytest.approx(0.95, abs=0.01)
+
+
+@pytest.mark.parametrize("weights", [None, 1000])
+def test_errors_with_random_slopes_match_the_spread_over_shared_pools(weights):
+    model = sy.Selection("used ~ x + (0 + x | animal)", animal="animal", weights=weights)
+    slopes = pd.concat(model.fit(with_shared_pool(seed, 15, 60, 300, 0.2)).coefficients()[1:] for seed in range(80))
+    assert slopes["se"].mean() == pytest.approx(slopes["estimate"].std(), rel=0.2)
+    assert ((slopes["lower"] < TRUTH["x"]) & (slopes["upper"] > TRUTH["x"])).mean() > 0.88
+
+
+def test_an_animals_own_interval_carries_the_pools_error():
+    table = with_shared_pool(animals=6, used=3000, available=200, sd=0.3)
+    fit = sy.Selection("used ~ x + (0 + x | animal)", animal="animal", weights=1000).fit(table)
+    own = fit.selection_strength({"x": 1, "animal": "a0"}, {"x": 0}, log=True)
+    alone = sy.Selection("used ~ x", weights=1000, errors="robust").fit(table[table["animal"].fillna("a0") == "a0"])
+    assert (own["upper"] - own["lower"]).item() / 3.92 == pytest.approx(estimates(alone, "se")[1], rel=0.3)

@@ -178,5 +178,57 @@ def test_sampling_keeps_a_separated_coefficient_finite_unless_its_prior_is_flat(
     assert 0 < estimates(sy.Selection("used ~ z", "set").sample(table, seed=1), "lower")[0] < 20
     with pytest.raises(sy.SympatryError, match="improper"):
         sy.Selection("used ~ z", "set", priors={"z": "flat"}).sample(table)
-    with pytest.warns(sy.SympatryWarning, match="not clustered"):
-        sy.Selection("used ~ x", **SETS).sample(TABLE, seed=1)
+
+
+@pytest.mark.parametrize("options", [SETS, {"animal": "animal"}, {"errors": "robust"}])
+def test_the_engines_refuse_errors_that_they_cannot_give(options):
+    with pytest.raises(sy.SympatryError, match=r"cannot give (clustered|robust) errors.*errors='classical'"):
+        sy.Selection("used ~ x", **options).sample(TABLE, seed=1)
+    with pytest.raises(sy.SympatryError, match="cannot give"):
+        sy.Selection("used ~ x + z", **options, priors={"z": "fixed(0)"}).fit(TABLE)
+
+
+def test_smaller_models_keep_a_fixed_coefficient():
+    options = {**SETS, "errors": "classical"}
+    fit = sy.Selection("used ~ x + z + noise", **options, priors={"z": "fixed(-1)"}).fit(TABLE)
+    wanted = sy.Selection("used ~ x + offset(-z) + noise", **options).fit(TABLE)
+    pd.testing.assert_frame_equal(fit.drop_one(), wanted.drop_one(), rtol=1e-3)
+    assert fit.select_terms("all").best.aic == pytest.approx(wanted.select_terms("all").best.aic)
+    assert np.isnan(fit.tests()["chi_squared"][0])
+
+
+def test_smaller_models_keep_awkward_names_in_random_terms():
+    plain = sy.Selection("used ~ x + z + (0 + x | animal)", **SETS).fit(TABLE)
+    odd = sy.Selection("used ~ `x (m)` + z + (0 + `x (m)` | `my id`)", "set", "my id")
+    found = odd.fit(TABLE.rename(columns={"x": "x (m)", "animal": "my id"})).drop_one()
+    assert found["aic"].tolist() == pytest.approx(plain.drop_one()["aic"].tolist())
+
+
+def test_levels_in_place_of_an_intercept_change_no_test():
+    usual, levels = (sy.Selection(f"used ~ {k} + cover + noise", animal="animal").fit(TABLE) for k in (1, 0))
+    pd.testing.assert_frame_equal(levels.tests(), usual.tests(), rtol=1e-4)
+    pd.testing.assert_frame_equal(levels.drop_one(), usual.drop_one(), rtol=1e-4)
+
+
+def test_a_term_with_a_random_slope_has_a_t_interval():
+    fit = sy.Selection("used ~ x + z + (0 + x | animal)", **SETS).fit(TABLE)
+    quantiles = (estimates(fit, "upper") - estimates(fit)) / estimates(fit, "se")
+    assert quantiles == pytest.approx([stats.t.ppf(0.975, 7), stats.norm.ppf(0.975)])
+    assert fit.selection_strength(log=True)["upper"].to_numpy() == pytest.approx(estimates(fit, "upper"))
+
+
+@pytest.mark.parametrize("shift", [1e3, 1e6])
+def test_random_slopes_do_not_depend_on_a_covariates_origin(shift):
+    model, table = sy.Selection("used ~ x + (0 + x | animal)", animal="animal"), with_shared_pool(sd=0.5, available=500)
+    fit, moved = model.fit(table), model.fit(table.assign(x=table["x"] + shift))
+    assert moved.parameters()["estimate"].iloc[0] == pytest.approx(fit.parameters()["estimate"].iloc[0], rel=0.01)
+    assert estimates(moved, "se")[1] == pytest.approx(estimates(fit, "se")[1], rel=0.01)
+    assert moved.by_animal()["pooled"][1::2].tolist() == pytest.approx(
+        fit.by_animal()["pooled"][1::2].tolist(), abs=0.01
+    )
+
+
+@pytest.mark.parametrize(("unit", "how"), [(1e200, "large"), (1e-200, "small")])
+def test_values_whose_squares_overflow_are_named(unit, how):
+    with pytest.raises(sy.SympatryError, match=f"'x' are too {how}"):
+        sy.Selection("used ~ x + z", **SETS).fit(TABLE.assign(x=TABLE["x"] * unit))

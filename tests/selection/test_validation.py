@@ -123,3 +123,28 @@ def test_a_study_file_describes_selection_functions(tmp_path):
     run("run", tmp_path / "study.toml")
     assert sy.load(tmp_path / "study-results/models/choice/fit.nc").beta == pytest.approx(CHOICE.fit(TABLE).beta)
     assert set(pd.read_csv(tmp_path / "study-results/comparison/ranking.csv")["model"]) == {"logistic", "choice"}
+
+
+def run_study(folder, table, top, model):
+    table.to_csv(folder / "points.csv", index=False)
+    text = f'{top}\n[data]\ntable = "points.csv"\n[models.one]\nkind = "selection"\nformula = "used ~ x"\n{model}'
+    (folder / "study.toml").write_text(text)
+    run("run", folder / "study.toml")
+    return folder / "study-results"
+
+
+@pytest.mark.parametrize("top", ['folds = 4\nby = "animal"', 'folds = "animal"'])
+def test_a_study_makes_folds_of_animals_that_share_a_pool(tmp_path, top):
+    out = run_study(tmp_path, with_shared_pool(animals=4), top, 'animal = "animal"')
+    assert pd.read_csv(out / "comparison/by_fold.csv")["used"].tolist() == [160, 40, 40, 40, 40]
+
+
+def test_a_study_keeps_apart_ids_that_are_equal_as_numbers(tmp_path):
+    table = TABLE.assign(set=TABLE["animal"].str[1:] + "." + TABLE["set"].astype(str))
+    out = run_study(tmp_path, table, "", 'choice_set = "set"')
+    assert sy.load(out / "models/one/fit.nc").counts["sets"] == 300
+
+
+def test_one_animal_is_validated_on_folds_of_its_sets():
+    folds = sy.cross_validate(CHOICE.fit(simulate(animals=1))).by_fold()
+    assert folds["used"].tolist() == [30, 6, 6, 6, 6, 6]

@@ -24,9 +24,9 @@ SHARED = -1
 
 
 def _split(judge: SelectionResult, table: pd.DataFrame, folds: FoldChoice, by: str | None, seed: int) -> Folds | None:
-    """Random folds keep animals whole; with no animals, choice sets."""
+    """Random folds keep animals whole; with one animal or none, choice sets."""
     if isinstance(folds, int | np.integer):
-        by = by or judge.model.animal or judge.model.choice_set
+        by = by or (judge.model.animal if len(judge.locations.animals) > 1 else judge.model.choice_set)
     owned = judge.locations.animal != NO_ANIMAL
     if not owned.all() and isinstance(folds, list | tuple | np.ndarray) and len(folds) == len(owned):
         folds = np.asarray(folds)[owned]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sympatry.arrays import Floats, Mask
+from sympatry.data.magnitudes import check_magnitudes
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import check_rank
 from sympatry.model.scaling import standardiser
@@ -28,8 +29,9 @@ class Estimate:
 
 
 def check_estimable(points: Points, values: Floats, names: Sequence[str]) -> None:
-    if isinstance(points, Matched) and not (varying := values.any(1)).all():
-        constant = np.array(names)[~varying]
+    check_magnitudes(sizes := np.maximum(values.max(1), -values.min(1)), names)
+    if isinstance(points, Matched) and not sizes.all():
+        constant = np.array(names)[sizes == 0]
         raise SympatryError(
             f"{listing(constant)} is constant within every choice set, so it cannot affect which point is used. "
             "Leave its main effect out. It can stay in an interaction with a covariate that varies, as in x + x:sex."

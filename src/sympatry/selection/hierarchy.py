@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sympatry.api import Model
-from sympatry.arrays import Mask
+from sympatry.arrays import Floats, Mask
 from sympatry.data.columns import Columns
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Expr
@@ -24,6 +24,11 @@ from sympatry.selection.locations import Locations
 from sympatry.selection.points import NO_ANIMAL, Independent, Matched, Points
 
 _LEAST_RUN = 30
+_FAR = 20  # standard deviations from zero
+
+
+def _intercept_sd(grouping: tuple[str, ...]) -> str:
+    return f"sd(Intercept | {':'.join(grouping)})"
 
 
 def added_intercepts(locations: Locations) -> tuple[list[str], dict[str, str]]:
@@ -40,8 +45,21 @@ def added_intercepts(locations: Locations) -> tuple[list[str], dict[str, str]]:
     have |= {term[0].columns for term in model.parsed.fixed.terms if len(term) == 1}
     lacking = dict.fromkeys(term.grouping for term in model.parsed.random if term.grouping not in have)
     terms = [f"(1 | {':'.join(Expr('column', name).code for name in grouping)})" for grouping in lacking]
-    priors = {f"sd(Intercept | {':'.join(grouping)})": "fixed(1000)" for grouping in lacking}
+    priors = {_intercept_sd(grouping): "fixed(1000)" for grouping in lacking}
     return terms, {} if model.sampling_fractions else priors
+
+
+def _check_errors(locations: Locations) -> None:
+    """The engines have no sandwich, so without random terms they would take every row or set to be independent."""
+    model = locations.model
+    asked = model.errors or ("clustered" if len(locations.animals) > 1 else "classical")
+    if asked != "classical" and not model.parsed.random:
+        slopes = f"Let the animals differ, with a term such as (0 + x | {model.animal}) for each covariate x. Or use"
+        raise SympatryError(
+            f"sample() and priors= cannot give {asked} errors, and the intervals could be far too narrow without them. "
+            f"{slopes if model.animal else 'Use'} fit() with no priors, where offset(2 * x) fixes a coefficient. "
+            "If the choices really are independent, give errors='classical'."
+        )
 
 
 class SelectionSetup(HierarchySetup):
@@ -50,14 +68,18 @@ class SelectionSetup(HierarchySetup):
     model: Model
 
     def __init__(self, locations: Locations) -> None:
+        _check_errors(locations)
         selection, points = locations.model, locations.points
         self.added, self.added_priors = added_intercepts(locations)
+        self._free_sds = self.added_priors.keys() - (selection.priors or {}).keys()
         ending = " - 1" if selection.choice_set else "".join(f" + {term}" for term in self.added)
         self.model = Model(
             selection.formula + ending, "binomial", priors={**self.added_priors, **(selection.priors or {})}
         )
         table = self._with_animals(locations)
-        if isinstance(points, Independent) and self.model.parsed.random and (points.animal == NO_ANIMAL).any():
+        self.pool = points.rows[(points.animal == NO_ANIMAL) & bool(self.model.parsed.random)]
+        """The rows that are repeated for each animal."""
+        if isinstance(points, Independent) and len(self.pool):
             points = points.with_own_pools()
         self.points: Points = points
         self.table, self.neighbours, self.hidden = table.take(points.rows), None, None
@@ -86,6 +108,9 @@ class SelectionSetup(HierarchySetup):
             columns[selection.animal] = pd.Categorical.from_codes(codes, pd.Index(locations.animals))
         return pd.DataFrame(columns, locations.table.index, copy=False)
 
+    def _has_free_intercept(self, groups: Groups) -> bool:
+        return _intercept_sd(groups.grouping.grouping) in self._free_sds and "Intercept" not in groups.effects
+
     def _arranged(self, groups: Groups) -> Groups:
         points = self.points
         if isinstance(points, Matched) and points.varies(groups.index):
@@ -96,6 +121,11 @@ class SelectionSetup(HierarchySetup):
         groups.index, groups.slopes = groups.grouping.locate(self.table), points.take(groups.slopes).T
         if not isinstance(points, Matched):
             self._check_identified(groups.label, groups.width == 1, groups.index)
+            if self._has_free_intercept(groups) and (spreads := groups.slopes.std(0)).all():
+                # It would have to cancel the slope times the mean, which for a year or a northing is beyond its sd.
+                means = groups.slopes.mean(0)
+                groups.slopes = groups.slopes - means * (np.abs(means) > _FAR * spreads)
+                self._scale_sds(groups, spreads)
             return groups
         spreads = np.sqrt(np.mean(groups.slopes**2, axis=0))
         if not spreads.all():
@@ -103,10 +133,13 @@ class SelectionSetup(HierarchySetup):
                 f"In {groups.label}, {listing(np.array(groups.effects)[spreads == 0])} is constant within every choice "
                 "set, so it cannot affect which point is used. Give slopes alone, as in (0 + x | animal)."
             )
-        # A slope is large or small by how much its covariate differs within a set.
+        self._scale_sds(groups, spreads)
+        return groups
+
+    def _scale_sds(self, groups: Groups, spreads: Floats) -> None:
+        """A slope is large or small by how much its covariate differs among the points that are compared."""
         for k, spread in enumerate(spreads):
             groups.parameters[k] = sd_parameter(groups.parameters[k].name, self.scale / spread)
-        return groups
 
     @cached_property
     def likelihood(self) -> Likelihood:

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats, Ints
+from sympatry.engines.laplace.optimiser import nearly_flat
 from sympatry.engines.mcmc.runner import Draws, Run
+from sympatry.engines.mcmc.surrogate import surrogate
 from sympatry.errors import listing
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
@@ -20,6 +22,7 @@ from sympatry.selection.estimation import estimate
 from sympatry.selection.fit import SelectionFit
 from sympatry.selection.hierarchy import SelectionSetup
 from sympatry.selection.locations import Locations
+from sympatry.selection.pool import pool_error, with_error
 from sympatry.selection.result import SelectionResult
 
 if TYPE_CHECKING:
@@ -37,9 +40,6 @@ class Hierarchical(SelectionResult):
     @property
     def likelihood(self) -> str:
         return super().likelihood + ", free intercepts" * bool(self.setup.added_priors)
-
-    def coefficients(self) -> pd.DataFrame:
-        return self.engine.coefficients()
 
     def parameters(self) -> pd.DataFrame:
         return self.engine.parameters()
@@ -99,6 +99,7 @@ class Hierarchical(SelectionResult):
 
     def fit_description(self) -> list[str]:
         lines = [f"Added {term}, without which the slopes would be biased" for term in self.setup.added]
+        lines += ["The coefficients' errors include the shared pool's sampling error"] * bool(len(self.setup.pool))
         priors = self.setup.priors_in_force(self.engine.bayesian)
         if priors:
             lines += ["Priors:" if self.engine.bayesian else "Fixed:", *(f"  {n} ~ {p}" for n, p in priors.items())]
@@ -108,16 +109,23 @@ class Hierarchical(SelectionResult):
         return lines + self.engine.fit_description()
 
     def cautions(self) -> list[str]:
-        cautions = super().cautions() + self.engine.cautions()
-        if len(self.locations.animals) > 1 and not self.setup.groups and self.model.errors != "classical":
-            cautions.append(
-                "Intervals from sample() or with priors= are not clustered, and are too narrow if animals differ. "
-                f"Add random slopes such as (0 + x | {self.model.animal}), or accept that with errors='classical'."
-            )
-        return cautions
+        return super().cautions() + self.engine.cautions()
 
     def stored(self) -> Stored:
         return self.store(self.engine.stored())
+
+
+class _Laplace(HierarchyFit):
+    setup: SelectionSetup
+
+    @cached_property
+    def pool_error(self) -> Floats:
+        if not len(self.setup.pool):
+            return np.zeros((0, len(self.setup.terms)))
+        return pool_error(self.setup, self.hierarchy, nearly_flat(self.hierarchy), self.free)
+
+    def parameter_draws(self) -> Draws:
+        return with_error(super().parameter_draws(), self.pool_error, 0)
 
 
 class MixedFit(Hierarchical, SelectionFit):
@@ -125,8 +133,22 @@ class MixedFit(Hierarchical, SelectionFit):
 
     def __init__(self, locations: Locations, setup: SelectionSetup, engine: HierarchyFit) -> None:
         super().__init__(locations, setup, engine)
+        assert isinstance(engine, _Laplace)
         self.loglik, self.parameter_count, free = engine.loglik, engine.parameter_count, len(engine.free)
         self.covariance = setup.change @ engine.covariance[free:, free:] @ setup.change.T
+        self.covariance += engine.pool_error.T @ engine.pool_error
+        self.held = ~setup.free
+        # A mean of slopes is known only as well as their spread, however many points each animal has.
+        parts = [set(name.split(":")) for name in self.terms]
+        for groups in setup.groups:
+            for effect, sd in zip(groups.effects, groups.parameters, strict=False):
+                if sd.name not in setup.priors_in_force(False):
+                    varies = [part >= set(effect.split(":")) for part in parts]
+                    self.degrees[varies] = np.minimum(self.degrees[varies], len(groups.units) - 1)
+
+    def fit_description(self) -> list[str]:
+        note = "Terms with a random effect have t intervals, on one degree of freedom fewer than their groups"
+        return [note] * bool(np.isfinite(self.degrees).any()) + super().fit_description()
 
     @cached_property
     def null_deviance(self) -> float:
@@ -134,7 +156,7 @@ class MixedFit(Hierarchical, SelectionFit):
         if not self.setup.added_priors:
             return super().null_deviance
         parts = [*self.setup.added, *(f"offset({expr.code})" for expr in self.model.parsed.offsets)]
-        formula = f"{self.model.response.code} ~ {int(self.locations.intercept)} + {' + '.join(parts)}"
+        formula = f"{self.model.response.code} ~ {int(self._constant.any())} + {' + '.join(parts)}"
         return replace(self.model, formula=formula, priors=self.setup.added_priors).estimated(self.table).deviance
 
     @staticmethod
@@ -149,12 +171,12 @@ class MixedFit(Hierarchical, SelectionFit):
     @classmethod
     def of(cls, locations: Locations) -> "MixedFit":
         setup = cls._set_up(locations)
-        return cls(locations, setup, HierarchyFit.of(setup.model, setup, "laplace"))
+        return cls(locations, setup, _Laplace.of(setup.model, setup, "laplace"))
 
     @classmethod
     def restore(cls, locations: Locations, stored: Stored) -> "MixedFit":
         setup = cls._set_up(locations)
-        return cls(locations, setup, HierarchyFit.restore(setup.model, setup, stored))
+        return cls(locations, setup, _Laplace.restore(setup.model, setup, stored))
 
 
 class SelectionPosterior(Hierarchical):
@@ -164,7 +186,15 @@ class SelectionPosterior(Hierarchical):
     @classmethod
     def of(cls, locations: Locations, run: Run) -> "SelectionPosterior":
         setup = SelectionSetup(locations)
-        return cls(locations, setup, HierarchyPosterior.of(setup.model, setup, run))
+        engine = HierarchyPosterior.of(setup.model, setup, run)
+        if len(setup.pool):
+            with one_blas_thread():
+                target, free, _ = surrogate(engine.hierarchy)
+            error = pool_error(setup, engine.hierarchy, target.prior, free)
+            engine = HierarchyPosterior(
+                setup.model, setup, with_error(engine.chains, error, run.seed), run, engine.thin
+            )
+        return cls(locations, setup, engine)
 
     @classmethod
     def restore(cls, locations: Locations, stored: Stored) -> "SelectionPosterior":
@@ -173,6 +203,9 @@ class SelectionPosterior(Hierarchical):
 
     def refit(self, rows: Ints) -> "SelectionPosterior":
         return self.of(Locations(self.model, self.table.iloc[rows]), self.engine.run)
+
+    def coefficients(self) -> pd.DataFrame:
+        return self.engine.coefficients()
 
     @property
     def draws(self) -> "xr.DataTree":

@@ -18,6 +18,7 @@ from sympatry.engines.mcmc.runner import Run
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Expr, Formula, parse_formula
 from sympatry.formula.terms import Term
+from sympatry.model.distributions import parse_distribution
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.results.storage import Stored
 from sympatry.selection.fit import FixedFit, SelectionFit
@@ -31,6 +32,11 @@ ERRORS = ("clustered", "classical", "robust")
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(float(value)))
+
+
+def _code(variables: Iterable[Expr]) -> str:
+    """A term as a formula spells it. Labels leave out the backticks."""
+    return ":".join(variable.code for variable in variables)
 
 
 @dataclass(frozen=True, repr=False)
@@ -138,19 +144,21 @@ class Selection:
         weights = [self.weights] if isinstance(self.weights, str) else []
         return list(dict.fromkeys([*self.response.columns, *self.parsed.columns, *self.id_columns, *weights]))
 
-    def with_terms(self, terms: Iterable[Term]) -> "Selection":
-        """The same model with only these fixed terms, and the priors of what is left."""
-        kept = list(terms)
-        parts = [] if self.parsed.fixed.intercept or self.choice_set else ["0"]
-        parts += [":".join(variable.code for variable in term) for term in kept]
-        parts += [f"offset({expr.code})" for expr in self.parsed.offsets] + [term.label for term in self.parsed.random]
-        priors = {name: text for name, text in (self.priors or {}).items() if "|" in name}
+    def with_terms(self, terms: Iterable[Term], intercept: bool) -> "Selection":
+        """The same model with only these fixed terms, and the priors that a fit heeds."""
+        parts = ([] if intercept or self.choice_set else ["0"]) + [_code(term) for term in terms]
+        parts += [f"offset({expr.code})" for expr in self.parsed.offsets]
+        for random in self.parsed.random:
+            slopes = " + ".join([str(int(random.slopes.intercept)), *map(_code, random.slopes.terms)])
+            groups = _code(Expr("column", name) for name in random.grouping)
+            parts.append(f"({slopes} {'|' if random.correlated else '||'} {groups})")
+        given = (self.priors or {}).items()
+        priors = {name: text for name, text in given if parse_distribution(text, name).fixed is not None}
         return replace(self, formula=f"{self.response.code} ~ {' + '.join(parts) or '1'}", priors=priors or None)
 
     def _read(self, data: TableSource | Survey) -> pd.DataFrame:
-        # As numbers, the ids 1.10 and 1.1 would be one. pandas copies on write, so the copy costs nothing.
-        ids = [name for name in self.id_columns if name not in self.parsed.fixed.columns]
-        return (data.sites if isinstance(data, Survey) else load_table(data, ids)).copy(deep=False)
+        # pandas copies on write, so the copy costs nothing.
+        return (data.sites if isinstance(data, Survey) else load_table(data, text_columns([self]))).copy(deep=False)
 
     def estimated(self, table: pd.DataFrame) -> SelectionFit:
         """The fit, with no warnings."""
@@ -185,6 +193,12 @@ class Selection:
 
     def __repr__(self) -> str:
         return f"Selection({', '.join(f'{name}={value!r}' for name, value in self.arguments().items())})"
+
+
+def text_columns(models: Sequence[Selection]) -> list[str]:
+    """The ids that keep their spelling when a file is read. As numbers, 1.10 and 1.1 would be one."""
+    covariates = {name for model in models for name in model.parsed.fixed.columns}
+    return [name for model in models for name in model.id_columns if name not in covariates]
 
 
 def restore(stored: Stored) -> SelectionResult:

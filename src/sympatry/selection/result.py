@@ -39,12 +39,12 @@ _CURVE_POINTS = 60
 class SelectionResult(Result):
     beta: Floats
     covariance: Floats
-    degrees: float = np.inf
-    """Of the t distribution behind intervals."""
 
     def __init__(self, locations: Locations) -> None:
         self.locations, self.model, self.family = locations, locations.model, find_family("binomial")
         self.terms, self.points = locations.design.names, locations.points
+        self.degrees: Floats = np.full(len(self.terms), np.inf)
+        """Of the t distribution behind each coefficient's interval. A contrast has the fewest among its terms."""
         self.counts = locations.counts
         """Of rows, animals and choice sets, with the sets that lack a used or an available point."""
         self.relative = not (self.model.census or self.model.sampling_fractions)
@@ -83,7 +83,8 @@ class SelectionResult(Result):
         if coverage is None:
             return np.asarray(estimate[None])
         se = np.sqrt(np.maximum((x @ self.covariance * x).sum(1), 0))
-        reach = special.stdtrit(self.degrees, (1 + coverage) / 2) * se
+        quantiles = special.stdtrit(self.degrees, (1 + coverage) / 2)
+        reach = (quantiles * (x != 0)).max(1, initial=0) * se
         return np.array([estimate, estimate - reach, estimate + reach])
 
     def log_w(self, table: pd.DataFrame, population: bool = False) -> Floats:

@@ -28,7 +28,7 @@ def removable(terms: Sequence[Term]) -> list[Term]:
 class TermSelection:
     """`table` has the models that were fitted, best first, with Akaike weights among them; `best` is the first's fit.
 
-    An interaction keeps its main effects, and a term with a random slope is always kept.
+    An interaction keeps its main effects, and a term with a random slope or a fixed coefficient is always kept.
     """
 
     def __init__(self, full: "SelectionFit", method: str, keep: str | Iterable[str]) -> None:
@@ -40,6 +40,7 @@ class TermSelection:
             check_choice("term", name, by_name)
         slopes = [set(term) for random in full.model.parsed.random for term in random.slopes.terms]
         kept = {by_name[name] for name in as_names(keep)} | {term for term in self._terms if set(term) in slopes}
+        kept.update(full.held_terms)
         free = [term for term in self._terms if term not in kept]
         if method == "all":
             self._try_all(frozenset(kept), free)
@@ -59,7 +60,7 @@ class TermSelection:
         if subset not in self._rows:
             fit = self._full
             if len(subset) < len(self._terms):
-                fit = fit.model.with_terms(term for term in self._terms if term in subset).estimated(fit.table)
+                fit = fit.with_terms(term for term in self._terms if term in subset)
             self._rows[subset] = fit.model.formula, fit.parameter_count, fit.deviance, fit.aic
             self.best = min(self.best, fit, key=lambda candidate: candidate.aic)
         return self._rows[subset][-1]

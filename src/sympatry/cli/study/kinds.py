@@ -1,7 +1,7 @@
 """The kinds of model that a study file can describe."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -83,6 +83,13 @@ KINDS = {
         _selection,
     ),
 }
+
+
+def selections_among(tables: Iterable[dict[str, Any]]) -> list[Selection]:
+    """The selection functions among models that `prepare` has accepted. Their ids decide how the table is read."""
+    arguments = [field.name for field in fields(Selection)]
+    chosen = (table for table in tables if table.get("kind") == "selection")
+    return [Selection(**{key: table[key] for key in arguments if key in table}) for table in chosen]
 
 
 def prepare(table: object) -> Fitter:

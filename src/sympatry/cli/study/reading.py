@@ -9,11 +9,12 @@ from typing import Any
 import pandas as pd
 
 from sympatry.cli.study.keys import SWITCH, TABLE, TEXT, TEXTS, WHOLE, Value, check_keys
-from sympatry.cli.study.kinds import Fitter, prepare
+from sympatry.cli.study.kinds import Fitter, prepare, selections_among
 from sympatry.data.delimited import read_text
 from sympatry.data.survey import Survey, read_survey
-from sympatry.data.tables import read_table
+from sympatry.data.tables import as_names, load_table, read_table
 from sympatry.errors import SympatryError, within
+from sympatry.selection.model import Selection, text_columns
 
 _STUDY = {"title": TEXT, "out": TEXT, "by": TEXT, "seed": WHOLE, "jobs": WHOLE, "data": TABLE, "models": TABLE} | {
     "folds": Value((int, str), "a whole number, or a column's name in quotes")
@@ -34,12 +35,16 @@ class Study:
     by: str | None
     seed: int
     jobs: int | None
+    selections: list[Selection]
 
     def read_data(self) -> Survey | pd.DataFrame:
         options = dict(self.data)
         if "table" in options:
             table = options.pop("table")
-            return read_survey(sites=table, **options) if "neighbours" in options else read_table(table, **options)
+            if "neighbours" in options:
+                return read_survey(sites=table, **options)
+            as_text = [*text_columns(self.selections), *as_names(options.get("categorical", ()))]
+            return read_table(load_table(table, as_text), **options)
         presence, least = options.pop("presence", False), options.pop("min_occurrences", 0)
         survey = read_survey(**options)
         survey = survey.presence() if presence else survey
@@ -76,5 +81,6 @@ def read_study(path: Path) -> Study:
 
     files = {key: located(data[key]) for key in _FILES if key in data}
     out = located(top.get("out", f"{path.stem}-results"))
+    selections = selections_among(top["models"].values())
     options = top.get("folds"), top.get("by"), top.get("seed", 0), top.get("jobs")
-    return Study(top.get("title", path.stem), out, data | files, models, folders, *options)
+    return Study(top.get("title", path.stem), out, data | files, models, folders, *options, selections)

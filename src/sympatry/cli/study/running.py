@@ -8,6 +8,7 @@ import pandas as pd
 from sympatry.cli.outputs import check_outputs
 from sympatry.cli.study.reading import Study
 from sympatry.cli.terminal import announce
+from sympatry.data.columns import Columns
 from sympatry.data.survey import Survey
 from sympatry.errors import within
 from sympatry.evaluation import Evaluation, compare, cross_validate
@@ -25,7 +26,7 @@ def run_study(study: Study, out: Path, force: bool, show: Callable[[str], None])
     files = {name: [out / "models" / folder / file for file in _MODEL_FILES] for name, folder in study.folders.items()}
     check_outputs([report, *(path for paths in files.values() for path in paths)], force)
     data = study.read_data()
-    make_folds(data.sites if isinstance(data, Survey) else data, study.folds, study.by, study.seed)  # fails early
+    _check_folds(study, data.sites if isinstance(data, Survey) else data)
     results = {}
     for name, fitter in study.models.items():
         announce(f"Fitting {name}.")
@@ -52,6 +53,14 @@ def run_study(study: Study, out: Path, force: bool, show: Callable[[str], None])
     return write_joint_report(
         subjects if len(subjects) > 1 else {"": next(iter(subjects.values()))}, report, study.title
     )
+
+
+def _check_folds(study: Study, table: pd.DataFrame) -> None:
+    """Before any slow fit. Available points that belong to no animal are in every fold, so they need none."""
+    for animal in {model.animal for model in study.selections if model.animal}:
+        if not (pooled := Columns(table).missing(animal)).all():
+            table = table.loc[~pooled]
+    make_folds(table, study.folds, study.by, study.seed)
 
 
 def _comparable(results: dict[str, Result]) -> list[dict[str, Result]]:
