@@ -1,4 +1,4 @@
-"""Community fits beside gllvm and Hmsc: python benchmarks/community.py [--no-peers]
+"""Community fits beside gllvm and Hmsc: python benchmarks/community.py [fits | samplers] [--no-peers]
 
 With the peers this takes most of an hour. Without them it prints only our own figures.
 """
@@ -89,5 +89,7 @@ def time_samplers(name, case, peer):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sy.SympatryWarning)
     gllvm, hmsc = ("--no-peers" not in sys.argv and has_r(package) for package in ("gllvm", "Hmsc"))
-    show([row for name, case in CASES.items() for row in time_fits(name, case, gllvm)])
-    show([row for name in ("peatland", "vegetation") for row in time_samplers(name, CASES[name], hmsc)])
+    if "samplers" not in sys.argv:
+        show([row for name, case in CASES.items() for row in time_fits(name, case, gllvm)])
+    if "fits" not in sys.argv:
+        show([row for name in ("peatland", "vegetation") for row in time_samplers(name, CASES[name], hmsc)])

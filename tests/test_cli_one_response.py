@@ -90,5 +90,5 @@ def test_new_york_is_mapped(shared):
     formula = "count ~ offset(log(population)) + bym2(area)"
     assert main(["fit", str(folder / "nyc_injuries.csv"), "--formula", formula, *options]) == 0
     page = Path("out/report.html").read_text("utf-8")
-    assert "6172 pairs" in page
+    assert "pairs of neighbours 6172" in page
     assert "Red areas" in page

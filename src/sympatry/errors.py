@@ -38,3 +38,8 @@ def suggestion(name: str, known: Iterable[object]) -> str:
     if near:
         return f"Did you mean {listing(near)}?"
     return f"Choose from {listing(spellings.values(), 20)}." if spellings else "There are none to choose from."
+
+
+def check_choice(noun: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise SympatryError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")

@@ -163,7 +163,12 @@ def test_species_that_separate_are_named_only_without_pooling():
     survey = simulate("probit").survey
     survey.species["sp0"], survey.species["sp1"] = 0.0, (survey.sites["x"] > 3) * 1.0
     with pytest.warns(sy.SympatryWarning, match="of 'sp0', 'sp1'.* have no finite"):
-        sy.Model("~ x", pooling=False, **KINDS["probit"]).fit(survey)
+        fit = sy.Model("~ x", pooling=False, **KINDS["probit"]).fit(survey)
+    others = fit.coefficients().query("term == 'x' and response not in @fit.unbounded")
+    mean = fit.community_effects().iloc[1]
+    assert [mean["estimate"], mean["se"]] == pytest.approx(
+        [others["estimate"].mean(), np.linalg.norm(others["se"]) / len(others)]
+    )
     pooled = sy.Model("~ x + latent(2)", **KINDS["probit"]).fit(survey)
     assert not pooled.cautions()
     assert grid(pooled, "se").max(axis=None) < 2

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from sympatry.errors import SympatryError, within
+from sympatry.errors import SympatryError, check_choice, within
 from sympatry.evaluation.comparing import compare
 from sympatry.evaluation.folds import FoldChoice
 from sympatry.evaluation.systems import SystemEvaluation
 from sympatry.results.base import Result
 from sympatry.sur.model import SUR
-from sympatry.sur.result import SURResult, check_choice
+from sympatry.sur.result import SURResult
 
 
 def rank_equations(

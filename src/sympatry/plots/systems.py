@@ -9,12 +9,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
-from sympatry.errors import SympatryError
+from sympatry.errors import SympatryError, check_choice
 from sympatry.evaluation.outcome import with_blocks_in_terms
 from sympatry.evaluation.systems import SystemEvaluation
 from sympatry.plots.effects import intervals, of_term, without_intercepts
 from sympatry.plots.style import BLUE, GREY, LINE, Fitted, axes, heat_map, legend, name_rows, plain, room_for, series
-from sympatry.sur.result import SURResult, check_choice
+from sympatry.sur.result import SURResult
 
 _MOST_VECTOR_POINTS = 300
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sympatry.arrays import Floats
+from sympatry.arrays import Floats, Mask
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.variational.information import Information
 from sympatry.model.community import Community
@@ -56,8 +56,11 @@ def _sd(covariance: Floats, change: Floats) -> Floats:
     return np.asarray(np.sqrt(np.maximum(((change @ covariance[..., :size, :size]) * change).sum(-1), 0)))
 
 
-def tabulated(setup: CommunitySetup, information: Information, covariance: Floats) -> dict[str, Floats]:
-    """Estimates, standard errors and intervals of a likelihood fit. `covariance` is of each species' parameters."""
+def tabulated(setup: CommunitySetup, information: Information, covariance: Floats, finite: Mask) -> dict[str, Floats]:
+    """Estimates, standard errors and intervals of a likelihood fit.
+
+    `covariance` is of each species' parameters, and `finite` marks the species whose coefficients have a maximum.
+    """
     community, scale, state = setup.community, setup.scale, information.state
     specific, change = setup.specific, scale.unit * scale.covariates
     working = vars(state) | {f"scores_{position}": scores for position, scores in enumerate(state.scores)}
@@ -71,7 +74,8 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
     if community.pooled:
         se = np.linalg.norm(scale.slopes(scale.trait_values.mean(0) @ gamma_errors), axis=0)
     else:
-        shares = scale.multiples / community.species
+        counted = finite if finite.any() else ~finite
+        point["community"], shares = point["beta"][counted].mean(0), scale.multiples * counted / counted.sum()
         together = np.tensordot(shares, information.loadings, 1)
         se = _sd(np.tensordot(shares**2, information.within, 1) + together @ together.T, change)
     estimates["community"] = wald(point["community"], se)

@@ -50,9 +50,9 @@ class CommunityFit(CommunityResult, Estimated):
         with one_blas_thread():
             fit = cls(model, setup, method, maximise(setup.community, method == "classic" and probit))
             covariance = fit.information.species_covariance()
-            fit.estimates = tabulated(setup, fit.information, covariance)
-        variances = np.einsum("jcc->jc", covariance)[:, : setup.specific]
-        fit.unbounded = [setup.species[j] for j in np.flatnonzero(variances.max(1) > _UNBOUNDED_SE**2)]
+            finite = np.einsum("jcc->jc", covariance)[:, : setup.specific].max(1) < _UNBOUNDED_SE**2
+            fit.estimates = tabulated(setup, fit.information, covariance, finite)
+        fit.unbounded = [setup.species[j] for j in np.flatnonzero(~finite)]
         return fit
 
     def _fit_again(self, setup: CommunitySetup) -> "CommunityFit":
@@ -141,7 +141,8 @@ class CommunityFit(CommunityResult, Estimated):
         if self.unbounded:
             cautions.append(
                 f"Some coefficients of {listing(self.unbounded)} have no finite estimate, because covariates separate "
-                "their presences from their absences or they have too few records. With pooling=True they have."
+                "their presences from their absences or they have too few records. Community effects leave them out. "
+                "With pooling=True all are finite."
             )
         for position in self.factors:
             if (state.effects[:, self.setup.levels[position].columns] ** 2).sum(1) @ (

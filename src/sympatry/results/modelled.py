@@ -11,7 +11,7 @@ from sympatry.arrays import Floats
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.engines.mcmc.runner import Draws
-from sympatry.errors import SympatryError, suggestion
+from sympatry.errors import SympatryError, check_choice
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.base import Result, rows_of
@@ -128,8 +128,7 @@ class Modelled(Result):
             yield part, np.concatenate([draw(rows[part], batch) for batch in self._batches(rows[part])])
 
     def rows_for(self, new: TableSource | Survey | None, type: str) -> tuple[pd.DataFrame, Rows]:
-        if type not in PREDICTIONS:
-            raise SympatryError(f"There is no prediction of type {type!r}. {suggestion(str(type), PREDICTIONS)}")
+        check_choice("prediction of type", type, PREDICTIONS)
         table = self.table if new is None else rows_of(new, self.table)
         return table, self.setup.training if new is None else self.setup.rows(table, type == "observation")
 

@@ -15,7 +15,7 @@ from sympatry.api import WARMUP, finished
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, load_table
 from sympatry.engines.mcmc.runner import Run
-from sympatry.errors import SympatryError, listing
+from sympatry.errors import SympatryError, check_choice, listing
 from sympatry.formula import Expr, Formula, parse_formula
 from sympatry.formula.terms import Term
 from sympatry.model.distributions import parse_distribution
@@ -25,7 +25,6 @@ from sympatry.selection.fit import FixedFit, SelectionFit
 from sympatry.selection.locations import Locations
 from sympatry.selection.mixed import MixedFit, SelectionPosterior
 from sympatry.selection.result import SelectionResult
-from sympatry.sur.result import check_choice
 
 ERRORS = ("clustered", "classical", "robust")
 

@@ -16,7 +16,7 @@ from sympatry.data.columns import Columns, holds_numbers
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.engines.mcmc.runner import whole_number
-from sympatry.errors import SympatryError, SympatryWarning
+from sympatry.errors import SympatryError, SympatryWarning, check_choice
 from sympatry.families import find_family
 from sympatry.formula import describe_columns
 from sympatry.model.rows import Rows, total_offset
@@ -26,7 +26,6 @@ from sympatry.selection import choice
 from sympatry.selection.animals import own_estimates
 from sympatry.selection.locations import Locations, read_animals, sort_into_sets
 from sympatry.selection.residuals import worm_table
-from sympatry.sur.result import check_choice
 
 Habitat: TypeAlias = Mapping[str, Any] | pd.DataFrame
 """Values of some covariates. The others take their typical values."""

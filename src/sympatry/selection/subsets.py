@@ -9,9 +9,8 @@ import pandas as pd
 from scipy.special import softmax
 
 from sympatry.data.tables import as_names
-from sympatry.errors import SympatryError
+from sympatry.errors import SympatryError, check_choice
 from sympatry.formula.terms import Term, term_name
-from sympatry.sur.result import check_choice
 
 if TYPE_CHECKING:
     from sympatry.selection.fit import SelectionFit

@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 
 from sympatry.arrays import Floats, Ints
 from sympatry.data.columns import Columns
-from sympatry.errors import SympatryError, listing
+from sympatry.errors import SympatryError, check_choice, listing
 from sympatry.formula import Units, describe_columns
 from sympatry.sur import goodness, hypotheses
 from sympatry.sur.covariance import adding_up, chosen, correlation, dependent, most_likely
@@ -19,7 +19,7 @@ from sympatry.sur.equations import Equation
 from sympatry.sur.estimation import APART, MOST_ITERATIONS, estimate
 from sympatry.sur.parameters import covariance_parameters
 from sympatry.sur.restrictions import as_texts, parse_restrictions
-from sympatry.sur.result import SURResult, check_choice
+from sympatry.sur.result import SURResult
 from sympatry.sur.system import System
 from sympatry.sur.uncertainty import classical_root, cluster_counts, robust_root
 

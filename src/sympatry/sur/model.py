@@ -14,7 +14,7 @@ from sympatry.arrays import Floats
 from sympatry.data.cells import label
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
-from sympatry.errors import SympatryError, listing, within
+from sympatry.errors import SympatryError, check_choice, listing, within
 from sympatry.results.base import rows_of
 from sympatry.results.storage import Stored
 from sympatry.sur.blocks import BlockedFit
@@ -23,7 +23,7 @@ from sympatry.sur.equations import Equation, parse_equations
 from sympatry.sur.estimation import METHODS
 from sympatry.sur.fit import SURFit
 from sympatry.sur.restrictions import as_texts
-from sympatry.sur.result import SURResult, check_choice
+from sympatry.sur.result import SURResult
 from sympatry.sur.uncertainty import ERRORS
 
 

@@ -14,7 +14,7 @@ from sympatry.data.columns import Columns
 from sympatry.data.rasters import File, RasterSource
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, as_names
-from sympatry.errors import SympatryError, SympatryWarning, suggestion
+from sympatry.errors import SympatryError, SympatryWarning, check_choice
 from sympatry.families import find_family
 from sympatry.results.base import Result, rows_of
 from sympatry.results.storage import Stored, used_columns
@@ -26,11 +26,6 @@ from sympatry.sur.totals import stand_totals
 if TYPE_CHECKING:
     from sympatry.sur.fit import SURFit
     from sympatry.sur.model import SUR
-
-
-def check_choice(noun: str, value: object, choices: Iterable[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise SympatryError(f"There is no {noun} {value!r}. {suggestion(str(value), choices)}")
 
 
 def _request(type: str, of: str) -> tuple[str, str]:

@@ -18,8 +18,7 @@ from sympatry.model.community import Community
 TOLERANCE = 3e-4
 MOST_SWEEPS = 1000
 _MEMORY = 8
-# Small tables have more local optima, the more so without pooling. They get this many cells' worth of starts.
-_CELLS_FOR_STARTS = {True: 10_000, False: 60_000}
+_CELLS_FOR_STARTS = 10_000  # small tables have more local optima, and get this many cells' worth of starts
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,7 @@ def _on_principal_axes(community: Community, state: State) -> State:
 def maximise(community: Community, classic: bool = False, rough: bool = False) -> Optimum:
     """Climb from each start until the best is plain, and from that one to the top. A rough fit stops early."""
     shifts = [Shift(community, level) for level in community.levels]
-    most = int(np.clip(_CELLS_FOR_STARTS[community.pooled] // community.observations.y.size, 1, 20))
+    most = int(np.clip(_CELLS_FOR_STARTS // community.observations.y.size, 1, 20))
     # Trial points may overflow or leave the positive definite cone; their objective is then NaN and they are refused.
     with np.errstate(all="ignore"):
         climbs = [_Climb(community, classic, shifts, start) for start in starts(community, most)]

@@ -10,8 +10,7 @@ from sympatry.arrays import Floats
 from sympatry.data.columns import Columns
 from sympatry.data.rasters import Rasters, RasterSource, open_rasters
 from sympatry.data.tables import TableSource, as_names, load_table
-from sympatry.errors import SympatryError, SympatryWarning, listing
-from sympatry.sur.result import check_choice
+from sympatry.errors import SympatryError, SympatryWarning, check_choice, listing
 
 _SUFFIXES = {"end": [""], "start": ["_start"], "both": ["", "_start"]}
 
