@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulation import KINDS, grid, law, simulate
+from simulation import KINDS, grid, law, random_tree, simulate
 
 import sympatry as sy
 
@@ -91,17 +91,19 @@ def test_species_never_or_always_seen_and_empty_sites_are_ordinary(kind, engine)
     pooling=st.booleans(),
     priors=st.sampled_from([None, "hmsc"]),
     missing=st.sampled_from([0, 0.5]),
+    related=st.booleans(),
 )
 def test_any_small_survey_gives_finite_results_or_a_clear_error(
-    seed, kind, shape, terms, traits, pooling, priors, missing
+    seed, kind, shape, terms, traits, pooling, priors, missing, related
 ):
     rng, rows = np.random.default_rng(seed), shape[0]
     y = law(kind, rng.normal(0, 2, shape)).rvs(shape, random_state=rng)
     sites = pd.DataFrame({"x": rng.normal(1e3, 1, rows), "z": rng.normal(size=rows), "f": rng.choice(list("ab"), rows)})
     sites = sites.assign(g=rng.integers(4, size=rows)).rename_axis("site")
     species = pd.DataFrame(np.where(rng.random(shape) < missing, np.nan, y), sites.index).add_prefix("sp")
+    tree = random_tree(rng, 5)[0] if related else None
     survey = sy.read_survey(
-        species, sites, pd.DataFrame({"t": rng.normal(size=shape[1])}, species.columns.rename("sp"))
+        species, sites, pd.DataFrame({"t": rng.normal(size=shape[1])}, species.columns.rename("sp")), tree
     )
     try:
         model = sy.Model(

@@ -140,6 +140,7 @@ def test_the_signal_and_the_coefficients_are_recovered(engine, rho, tmp_path):
     result = model.fit(survey) if engine == "fit" else model.sample(survey, seed=1)
     assert result.converged
     assert result.parameters()["estimate"]["rho"] == pytest.approx(rho, abs=0.17)
+    assert result.parameters()["upper"]["rho"] - result.parameters()["lower"]["rho"] < 0.45
     assert 0.9 < ((grid(result, "lower") < beta) & (beta < grid(result, "upper"))).mean(axis=None) < 0.99
     result.save(tmp_path / "fit.nc")
     opened = sy.load(tmp_path / "fit.nc")

@@ -7,7 +7,7 @@ from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.variational.information import Information
 from sympatry.model.community import Community
 from sympatry.model.community_setup import CommunitySetup
-from sympatry.results.estimated import limited_wald, log_wald, wald
+from sympatry.results.estimated import log_wald, wald
 
 
 def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
@@ -82,19 +82,16 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
 
     shared = [level.columns.start for level in community.levels if level.shared]
     sds = wald(point["parameters"][: len(shared)], scale.units[0] * np.sqrt(covariance[0, shared, shared]))
-    relative = [np.zeros(0)]
+    parts = [np.maximum(sds, 0)]
     if community.pooled:
         # Fisher's information for a log sd, which a species supplies as far as its own data outweigh the prior.
         learnt = 1 - _sd(state.covariance, change[:specific, :specific]) ** 2 / point["V"].diagonal()
-        relative.append((2 * (learnt**2).sum(0) + 2) ** -0.5)
+        parts.append(log_wald(np.sqrt(point["V"].diagonal()), (2 * (learnt**2).sum(0) + 2) ** -0.5))
     if state.cavity:
-        relative.append(np.array([state.cavity.rho_se / state.cavity.rho]))
+        parts.append(np.clip(wald(np.array([state.cavity.rho]), np.array([state.cavity.rho_se])), 0, 1))
     if community.dispersed:
-        relative.append(np.sqrt(covariance[:, -1, -1]))
-    values = point["parameters"][len(shared) :]
-    highest = np.where((np.arange(len(values)) == specific) & bool(state.cavity), 1, np.inf)
-    others = limited_wald(values, values * np.concatenate(relative), np.zeros(len(values)), highest)
-    estimates["parameters"] = np.hstack([np.maximum(sds, 0), others])
+        parts.append(log_wald(point["parameters"][-community.species :], np.sqrt(covariance[:, -1, -1])))
+    estimates["parameters"] = np.hstack(parts)
 
     if community.latent_levels:
         columns, loadings = slice(community.latent_levels[0].columns.start, community.width), point["loadings"]

@@ -6,6 +6,7 @@ On a large table R keeps only the directions in which species act together; each
 is put back exactly, and the rest, of order 1 / species, is dropped.
 """
 
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -19,6 +20,7 @@ from sympatry.engines.variational.relatives import Nodes, Relatives
 from sympatry.engines.variational.second_derivatives import SecondDerivatives
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.steps import THETA_STEP
+from sympatry.errors import SympatryError
 from sympatry.numerics.batched import inverse_roots, log_determinants
 
 EFFORT = {"pooled": (3e8, 1), "classic": (1e9, 3), "unpooled": (3e10, 3)}
@@ -43,10 +45,11 @@ class Information:
     def __init__(self, integrator: Integrator, state: State) -> None:
         self.community, self.state = integrator.community, state
         self.population = Population(self.community, state)
-        try:
-            self._invert(SecondDerivatives(integrator, state, observed=True))
-        except np.linalg.LinAlgError:  # not at a strict maximum, as when a variance is heading for zero
-            self._invert(SecondDerivatives(integrator, state, observed=False))
+        for observed in (True, False):  # the first fails off a strict maximum, as when a variance is heading for zero
+            with suppress(np.linalg.LinAlgError):
+                self._invert(SecondDerivatives(integrator, state, observed))
+                return
+        raise SympatryError("The data are too few to identify this model. Use fewer factors or terms, or pooling=True.")
 
     def _together(self, width: int) -> Floats:
         """(species, width, directions): a column of effects changing in step with a loading or a trait."""

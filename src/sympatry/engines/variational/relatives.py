@@ -173,8 +173,8 @@ class Relatives:
         )
         gamma_term = population.gamma_term(at.gamma * (np.arange(self.community.width) < size))
         gap = at.evidence - gamma_term - at.alone - apart / 2
-        rho_se = rho * (1 - rho) / np.sqrt(max(bend + (1 - 2 * rho) * slope, 1e-12))
-        rho_se = min(rho_se, 0.5)  # no more is possible between 0 and 1, however flat the evidence
+        # At a limit the evidence still has a slope, which bounds rho as an exponential density would.
+        rho_se = min(rho * (1 - rho) / np.sqrt(max(bend + (1 - 2 * rho) * slope, 1e-300) + slope**2), 0.5)
         next_spread = self._next_spread(at, rho, spread, covariances)
         cavity = Cavity(means, precisions, spread, rho, float(rho_se), float(gap), next_spread, next_rho)
         return replace(state, gamma=at.gamma, cavity=cavity)
