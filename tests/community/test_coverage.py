@@ -22,7 +22,6 @@ def test_intervals_cover_92_to_98_percent(kind, terms):
         fit = model.fit(truth.survey)
         assert fit.converged
         covered.append((grid(fit, "lower") < truth.beta) & (truth.beta < grid(fit, "upper")))
-    print(kind, terms, np.mean(covered, axis=(0, 1)))
     assert 0.92 <= np.mean(covered) <= 0.98
 
 

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from simulation import KINDS, grid, simulate
 
 import sympatry as sy
+from sympatry.engines.mcmc import team
 
 FORMULA = "~ x + shared(zone) + offset(log(effort)) + shared(1 | group) + latent(2, by=group) + latent(1)"
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not")
@@ -123,7 +124,8 @@ def test_levels_that_look_like_numbers_keep_their_spelling_in_new_files(survey, 
     assert fit.predict().iloc[:, 0].round(9).nunique() == 2
 
 
-def test_a_seed_gives_the_same_draws_for_any_jobs(model, survey):
+def test_a_seed_gives_the_same_draws_for_any_jobs(model, survey, monkeypatch):
+    monkeypatch.setitem(team.WORTH_SHARING, False, 0)
     first, second, other = (
         model.sample(survey, chains=3, draws=30, warmup=20, seed=seed, jobs=jobs).draws.posterior["beta"]
         for seed, jobs in [(1, 1), (1, 3), (2, 1)]

@@ -12,6 +12,7 @@ from scipy import special, stats
 from simulation import KINDS, law
 
 import sympatry as sy
+from sympatry.engines.mcmc import team
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains have not")
 
@@ -110,7 +111,8 @@ def test_a_saved_result_opens_whole(rows, engine, tmp_path):
     pd.testing.assert_frame_equal(*(each.predict(new, "observation", 0.8) for each in (opened, result)))
 
 
-def test_a_seed_gives_the_same_draws_for_any_jobs(rows):
+def test_a_seed_gives_the_same_draws_for_any_jobs(rows, monkeypatch):
+    monkeypatch.setitem(team.WORTH_SHARING, True, 0)
     model = sy.Model("y ~ x + (1 | unit)", "poisson")
     first, second = (model.sample(rows, draws=77, seed=3, jobs=jobs).draws.posterior for jobs in (1, 2))
     assert first.equals(second)

@@ -38,6 +38,7 @@ class Groundwork:
 
 class CommunityChain:
     batch = 25
+    compiled = False
 
     def __init__(self, groundwork: Groundwork, rng: np.random.Generator) -> None:
         community, start = groundwork.community, groundwork.start

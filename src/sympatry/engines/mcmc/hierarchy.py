@@ -55,6 +55,8 @@ class Groundwork:
 
 
 class HierarchyChain:
+    compiled = True
+
     def __init__(self, groundwork: Groundwork, rng: np.random.Generator) -> None:
         hierarchy = self.hierarchy = groundwork.hierarchy
         self.target, self.proposal, self.angle, self.rng = groundwork.target, groundwork.proposal, groundwork.angle, rng
