@@ -1,6 +1,6 @@
 """Maximises the bound: sweeps of block steps, extrapolated by Anderson's method whenever that does better."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -37,7 +37,9 @@ class _Anderson:
 
     def extrapolate(self, before: State, after: State) -> State | None:
         result = after.flat()
-        self.results, self.moves = [*self.results[-_MEMORY:], result], [*self.moves[-_MEMORY:], result - before.flat()]
+        # A dispersion that the data hardly determine takes long, noisy steps, so theta is carried along but not heeded.
+        move = result - replace(before, theta=after.theta).flat()
+        self.results, self.moves = [*self.results[-_MEMORY:], result], [*self.moves[-_MEMORY:], move]
         if len(self.moves) < 3:
             return None
         changes = np.diff(self.moves, axis=0)
