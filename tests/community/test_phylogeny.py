@@ -29,7 +29,8 @@ def test_a_pruned_tree_and_its_matrix_give_the_brownian_correlation(rho):
     text, exact = random_tree(np.random.default_rng(0), 25)
     kept = [7, 3, 20, 11, 12, 0]
     wanted = rho * exact[np.ix_(kept, kept)] + (1 - rho) * np.eye(6)
-    for source in (text, pd.DataFrame(exact, names(25), names(25)).iloc[::-1]):
+    matrix = pd.DataFrame(exact, names(25), names(25)).iloc[::-1]
+    for source in (text, matrix, matrix.assign(name=matrix.index, note="x").reset_index(drop=True)):
         np.testing.assert_allclose(matrix_of(read_tree(source, names(25)[kept], None), rho), wanted, atol=1e-7)
 
 

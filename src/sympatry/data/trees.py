@@ -11,7 +11,7 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints
 from sympatry.data.cells import label
-from sympatry.data.columns import Columns
+from sympatry.data.columns import Columns, holds_numbers
 from sympatry.data.delimited import read_text
 from sympatry.data.ids import match
 from sympatry.data.newick import parse_newick
@@ -119,12 +119,13 @@ def _from_taxonomy(columns: Sequence[str], traits: pd.DataFrame | None) -> Relat
 
 
 def _from_matrix(table: pd.DataFrame, species: "pd.Index[str]") -> Relatedness:
-    if table.shape[1] == len(table) + 1:
-        table = table.set_index(table.columns[0])
+    if table.shape[1] > len(table):  # the rows' names are in a column: the first that holds text
+        words = (name for name, cells in table.items() if not holds_numbers(cells))
+        table = table.set_index(next(words, table.columns[0]))
     rows, columns = (_positions(species, list(names), "correlation matrix") for names in (table.index, table.columns))
     matrix = np.column_stack([Columns(table).numbers(label(name)) for name in table.columns[columns]])[rows]
     if not (np.allclose(matrix, matrix.T, atol=1e-6) and np.allclose(matrix.diagonal(), 1, atol=1e-6)):
-        raise SympatryError("A correlation matrix of species must be symmetric, with ones on its diagonal.")
+        raise SympatryError("A correlation matrix of species must be full and symmetric, with ones on its diagonal.")
     values, vectors = np.linalg.eigh(matrix)
     if values[0] < -1e-5:
         raise SympatryError("The matrix of species has a negative eigenvalue, so it is not a correlation matrix.")
