@@ -258,3 +258,15 @@ def test_an_animals_own_interval_carries_the_pools_error():
     own = fit.selection_strength({"x": 1, "animal": "a0"}, {"x": 0}, log=True)
     alone = sy.Selection("used ~ x", weights=1000, errors="robust").fit(table[table["animal"].fillna("a0") == "a0"])
     assert (own["upper"] - own["lower"]).item() / 3.92 == pytest.approx(estimates(alone, "se")[1], rel=0.3)
+
+
+def test_default_errors_with_weights_match_the_spread_over_samples():
+    rng, model, rows = np.random.default_rng(0), sy.Selection("used ~ x", weights=1000), []
+    used = np.repeat([1, 0], 300)
+    for _ in range(300):
+        # Tilting a standard normal by exp(0.5 x) shifts its mean to 0.5.
+        table = pd.DataFrame({"used": used, "x": rng.normal(0.5 * used)})
+        rows.append(model.fit(table).coefficients().iloc[1][["estimate", "se"]].astype(float))
+    slopes, errors = np.transpose(rows)
+    assert errors.mean() == pytest.approx(slopes.std(), rel=0.12)
+    assert 0.92 <= (np.abs(slopes - 0.5) < 1.96 * errors).mean() <= 0.98

@@ -64,7 +64,8 @@ def check_fit(fit, wanted):
 )
 def test_logistic(goats, reference, name, weights):
     wanted = reference("rsf_goats_logistic")
-    check_fit(sy.Selection(wanted["model"]["formula"][name], weights=weights).fit(goats), wanted["values"][name])
+    model = sy.Selection(wanted["model"]["formula"][name], weights=weights, errors="classical" if weights else None)
+    check_fit(model.fit(goats), wanted["values"][name])
 
 
 def test_goats_are_clustered_and_have_their_own_estimates(goats, reference):

@@ -133,7 +133,7 @@ class FixedFit(SelectionFit):
     def __init__(self, locations: Locations) -> None:
         super().__init__(locations)
         points, asked = locations.points, self.model.errors
-        self.errors = asked or ("clustered" if locations.animals else "classical")
+        self.errors = asked or ("clustered" if len(locations.animals) > 1 else self.model.unclustered_errors)
         with one_blas_thread():
             values = points.take(locations.design.values)
             found = estimate(points, values, self.terms, locations.intercept)

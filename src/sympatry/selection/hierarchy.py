@@ -52,7 +52,7 @@ def added_intercepts(locations: Locations) -> tuple[list[str], dict[str, str]]:
 def _check_errors(locations: Locations) -> None:
     """The engines have no sandwich, so without random terms they would take every row or set to be independent."""
     model = locations.model
-    asked = model.errors or ("clustered" if len(locations.animals) > 1 else "classical")
+    asked = model.errors or ("clustered" if len(locations.animals) > 1 else model.unclustered_errors)
     if asked != "classical" and not model.parsed.random:
         slopes = f"Let the animals differ, with a term such as (0 + x | {model.animal}) for each covariate x. Or use"
         raise SympatryError(

@@ -46,7 +46,8 @@ class Selection:
         Without it the model is a logistic regression.
     animal: the column of animals. Set ids count within an animal. In the logistic model it may be empty in available
         rows, which all animals then share.
-    errors: "clustered" by animal (the default with `animal`), "classical", or "robust" (by set or row).
+    errors: "clustered" by animal (the default with `animal`), "robust" by set or row (the default with
+        `weights` on available points), or "classical".
     weights: for the logistic model, one number for the available points, or a column.
     census: the zeros are known to be unused, so that the logistic probability is the probability of use.
     sampling_fractions: (P_u, P_a), the chances that a used and that an available unit was sampled.
@@ -113,6 +114,11 @@ class Selection:
         logistic = [name for name in ("weights", "census", "sampling_fractions") if getattr(self, name)]
         if self.choice_set and logistic:
             raise SympatryError(f"{logistic[0]}= is for the logistic model. Leave it out, or leave out choice_set=.")
+
+    @property
+    def unclustered_errors(self) -> str:
+        """The default without animals. Classical errors would count a weighted available point as that many."""
+        return "robust" if self.weights is not None and not self.census else "classical"
 
     @cached_property
     def parsed(self) -> Formula:
