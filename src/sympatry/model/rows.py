@@ -1,6 +1,6 @@
 """Rows of a table, as a fitted model reads them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,23 @@ class Rows:
     """For each random term, each row's unit, or -1 if it is new."""
     slopes: list[Floats] = field(default_factory=list)
     """For each random term of a model with one response, (rows, effects a unit)."""
+    groups: list[Ints] = field(default_factory=list)
+    """For each random term, numbers that are equal for rows of one unit, even a new one."""
+
+    def __post_init__(self) -> None:
+        if not self.groups:
+            apart = -1 - np.arange(len(self.offset))
+            object.__setattr__(self, "groups", [np.where(units < 0, apart, units) for units in self.units])
+
+    def as_new(self, *positions: int) -> "Rows":
+        """With what was learnt of these terms' units forgotten."""
+        units = [np.full_like(units, -1) if k in positions else units for k, units in enumerate(self.units)]
+        return replace(self, units=units)
 
     def __getitem__(self, part: slice) -> "Rows":
         units, slopes = [units[part] for units in self.units], [slopes[part] for slopes in self.slopes]
-        return Rows(self.covariates[part], self.offset[part], self.weight[part], units, slopes)
+        groups = [groups[part] for groups in self.groups]
+        return Rows(self.covariates[part], self.offset[part], self.weight[part], units, slopes, groups)
 
 
 def total_offset(formula: Formula, table: pd.DataFrame) -> Floats:

@@ -12,30 +12,14 @@ from sympatry.errors import SympatryError, suggestion
 from sympatry.formula import describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
+from sympatry.results.community_terms import Effect, supported_variance
 from sympatry.results.modelled import Modelled
 from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
 
 if TYPE_CHECKING:
     from sympatry.api import Model
 
-
-_TAIL_ALLOWANCE = 2.0
-
-
-def supported_variance(loadings: Floats, scores: Floats, covariances: Floats | None = None) -> Floats:
-    """The variance (draws, species) that a new unit adds to a log-linear mean, as far as the fitted units bear it out.
-
-    With large loadings, the normal law's mean comes from scores far beyond any that were seen, and can exceed every
-    count by many powers of ten. So a new unit's mean is held to a multiple of the fitted units' average.
-    """
-    variance = (loadings**2).sum(2)
-    large = (variance > 2 * np.log(_TAIL_ALLOWANCE)).any(0)
-    effects = loadings[:, large] @ scores.swapaxes(1, 2)
-    if covariances is not None:
-        effects += np.einsum("sja,gab,sjb->sjg", loadings[:, large], covariances, loadings[:, large]) / 2
-    average = np.exp(np.minimum(effects, 300)).mean(2)
-    variance[:, large] = np.minimum(variance[:, large], 2 * np.log(_TAIL_ALLOWANCE * np.maximum(average, 1)))
-    return np.asarray(variance)
+__all__ = ["CommunityResult", "supported_variance"]
 
 
 class CommunityResult(Modelled):
@@ -107,24 +91,37 @@ class CommunityResult(Modelled):
     def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
         return self.linear_predictor(rows, draws, supported=self.family.link.name == "log")
 
+    def fixed_effect(self, rows: Rows, draws: Draws, columns: Ints | None = None) -> Floats:
+        """The part of eta (draws, species, rows) from the covariates, or from some columns of their design."""
+        chosen = slice(None) if columns is None else columns
+        return np.asarray(draws["beta"][..., chosen] @ rows.covariates[:, chosen].T)
+
+    def term_effects(self, rows: Rows, draws: Draws) -> list[Effect]:
+        """One for each of `setup.random`."""
+        effects = []
+        for position, (term, units) in enumerate(zip(self.setup.random, rows.units, strict=True)):
+            # Shared terms come first, among the random terms as among the parameters.
+            if position in self.factors:
+                loadings = draws["loadings"][..., self.factors[position]]
+            else:
+                loadings = draws["parameters"][:, position, None, None]
+            new = units < 0
+            values = (draws[f"scores_{position}"][:, units] * ~new[:, None]).swapaxes(1, 2)
+            sds = np.broadcast_to(new.astype(float), (1, *values.shape[1:]))
+            effects.append(Effect(term.label, rows.groups[position], loadings, values, sds))
+        return effects
+
     def linear_predictor(self, rows: Rows, draws: Draws, supported: bool = False) -> tuple[Floats, Floats]:
-        eta = draws["beta"] @ rows.covariates.T
+        eta = self.fixed_effect(rows, draws)
         eta += rows.offset
         variance = np.zeros((len(eta), 1, 1))
-        for position, units in enumerate(rows.units):
-            # Shared terms come first, among the random terms as among the parameters.
-            shared = position not in self.factors
-            loadings = (
-                draws["parameters"][:, position, None, None]
-                if shared
-                else draws["loadings"][..., self.factors[position]]
-            )
-            new = units < 0
-            if not new.all():
-                eta += loadings @ (draws[f"scores_{position}"][:, units] * ~new[:, None]).swapaxes(1, 2)
-            if new.any():
-                added = supported_variance(loadings, draws[f"scores_{position}"]) if supported else (loadings**2).sum(2)
-                variance = variance + added[..., None] * (1 if new.all() else new)
+        for position, effect in enumerate(self.term_effects(rows, draws)):
+            eta += effect.mean()
+            added = effect.variance()
+            if supported and effect.sds.any():
+                limit = supported_variance(effect.loadings[..., : effect.factors], draws[f"scores_{position}"])
+                added = np.minimum(added, limit[..., None])
+            variance = variance + added
         return eta, variance
 
     def community_effects(self) -> pd.DataFrame:

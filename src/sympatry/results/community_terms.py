@@ -1,0 +1,107 @@
+"""What one random term adds to a community's linear predictor, for draws of the parameters."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sympatry.arrays import Floats, Ints
+
+_TAIL_ALLOWANCE = 2.0
+
+
+def supported_variance(loadings: Floats, scores: Floats, covariances: Floats | None = None) -> Floats:
+    """The variance (draws, species) that a new unit adds to a log-linear mean, as far as the fitted units bear it out.
+
+    With large loadings, the normal law's mean comes from scores far beyond any that were seen, and can exceed every
+    count by many powers of ten. So a new unit's mean is held to a multiple of the fitted units' average.
+    """
+    variance = (loadings**2).sum(2)
+    large = (variance > 2 * np.log(_TAIL_ALLOWANCE)).any(0)
+    effects = loadings[:, large] @ scores.swapaxes(1, 2)
+    if covariances is not None:
+        effects += np.einsum("sja,gab,sjb->sjg", loadings[:, large], covariances, loadings[:, large]) / 2
+    average = np.exp(np.minimum(effects, 300)).mean(2)
+    variance[:, large] = np.minimum(variance[:, large], 2 * np.log(_TAIL_ALLOWANCE * np.maximum(average, 1)))
+    return np.asarray(variance)
+
+
+def _nothing() -> Floats:
+    return np.zeros((1, 1, 1))
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A row's factors are `values + sds * z`, where z is standard normal and common to all species.
+
+    Results broadcast against (draws, species, rows), and z is (draws, factors, rows).
+    """
+
+    label: str
+    units: Ints
+    """Rows with the same number are in the same unit, known or new, and so share their z."""
+    loadings: Floats
+    """(draws, species or 1, columns): on the factors, then on any further columns made of them."""
+    values: Floats
+    """(draws, factors, rows): what was learnt of the factors, at known units or by kriging."""
+    sds: Floats
+    """(draws or 1, factors, rows): zero at known units."""
+    varying: Floats | None = None
+    """(covariates, rows): each multiplies the factors to make further columns."""
+    quadratic: bool = False
+    """Whether the further columns are minus the factors' squares."""
+    own_mean: Floats = field(default_factory=_nothing)
+    own_variance: Floats = field(default_factory=_nothing)
+    """Of a part that is independent between species."""
+
+    @property
+    def factors(self) -> int:
+        return int(self.values.shape[1])
+
+    def _columns(self, factors: Floats) -> Floats:
+        if self.quadratic:
+            return np.concatenate([factors, -(factors**2)], axis=1)
+        return factors if self.varying is None else np.concatenate([factors, *(factors * x for x in self.varying)], 1)
+
+    def at(self, z: Floats) -> Floats:
+        """The term's part of eta, with what is independent between species at its mean."""
+        if not self.factors:
+            return self.own_mean
+        return np.asarray(self.loadings @ self._columns(self.values + self.sds * z))
+
+    def slopes(self, z: Floats) -> Floats:
+        """The derivative of `at`: (draws, species or 1, factors, rows)."""
+        rank = self.factors
+        slopes = self.loadings[:, :, :rank, None]
+        if self.quadratic:
+            slopes = slopes - 2 * self.loadings[:, :, rank:, None] * (self.values + self.sds * z)[:, None]
+        elif self.varying is not None:
+            further = self.loadings[:, :, rank:].reshape(*self.loadings.shape[:2], -1, rank)
+            slopes = slopes + further.swapaxes(2, 3) @ self.varying
+        return np.asarray(slopes * self.sds[:, None])
+
+    def mean(self) -> Floats:
+        if self.factors and not self.quadratic and not self.values.any():
+            return _nothing()
+        mean = self.at(np.zeros(1))
+        return mean - self.loadings[:, :, self.factors :] @ self.sds**2 if self.quadratic else mean
+
+    def variance(self) -> Floats:
+        if not self.sds.any():
+            return self.own_variance
+        if not self.quadratic and self.varying is None:
+            alike = (self.sds == self.sds[..., :1]).all()
+            return np.asarray(self.loadings**2 @ (self.sds[..., :1] if alike else self.sds) ** 2)
+        variance = (self.slopes(np.zeros(1)) ** 2).sum(2)
+        if self.quadratic:
+            variance += 2 * self.loadings[:, :, self.factors :] ** 2 @ self.sds**4
+        return np.asarray(variance)
+
+    def draw(self, rng: np.random.Generator, species: int) -> Floats:
+        """One value for each draw, with rows of one new unit alike, and species as associated as the term has them."""
+        distinct, units = np.unique(self.units, return_inverse=True)
+        draws = len(self.loadings) if self.factors else len(self.own_mean)
+        drawn = self.at(rng.standard_normal((draws, self.factors, len(distinct)))[..., units])
+        if self.own_variance.any():
+            noise = rng.standard_normal((draws, species, len(distinct)))[..., units]
+            drawn = drawn + np.sqrt(self.own_variance) * noise
+        return drawn
