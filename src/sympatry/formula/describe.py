@@ -22,7 +22,11 @@ def describe_columns(formula: Formula, table: pd.DataFrame) -> list[str]:
     """One line for each covariate and random term, then notes on what may have been read the wrong way."""
     source = Columns(table)
     evaluator = Evaluator(source, {})
-    parts = [formula.fixed, formula.shared, *(term.slopes for term in formula.random)]
+    parts = [
+        formula.fixed,
+        formula.shared,
+        *(terms for term in formula.random for terms in (term.slopes, term.on, term.varying)),
+    ]
     variables = list(dict.fromkeys(variable for terms in parts for variable in terms.variables))
     computed = [expr for expr in [*variables, *formula.offsets] if not expr.is_call(*FACTORS)]
     columns = [Expr("column", name) for name in columns_of(computed)]
@@ -43,14 +47,16 @@ def describe_columns(formula: Formula, table: pd.DataFrame) -> list[str]:
         lines.append(f"{expr}: factor with {len(factor.labels)} levels ({listing(factor.names)}){reference}")
         notes += _missing_as_level(str(expr), factor)
 
-    groupings = {term.grouping: Units.learn(term.grouping, table) for term in formula.random if term.grouping}
+    groupings = {term.unit_columns: Units.learn(term.unit_columns, table) for term in formula.random if term.grouping}
     for term in formula.random:
         if term.grouping:
-            sizes = np.bincount(groupings[term.grouping].index)
+            sizes = np.bincount(groupings[term.unit_columns].index)
             span = f"{sizes.min()}" if sizes.min() == sizes.max() else f"{sizes.min()} to {sizes.max()}"
             lines.append(f"{term.label}: {len(sizes)} units, with {span} row{'s' if sizes.max() > 1 else ''} each")
-        else:
+        elif term.residual:
             lines.append(f"{term.label}: {len(table)} units, one for each row")
+    places = {term.unit_columns for term in formula.random if term.structure == "gp" or term.crossed}
+    groupings = {grouping: units for grouping, units in groupings.items() if grouping not in places}
     for name in dict.fromkeys(name for grouping in groupings for name in grouping):
         notes += _missing_as_level(name, source.factor(name))
     for pair in combinations(groupings.values(), 2):

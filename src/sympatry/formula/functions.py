@@ -50,7 +50,7 @@ def bind(call: Expr) -> dict[str, Expr]:
     """The arguments of an allowed call, by name."""
     name = function_name(call)
     if name not in _SIGNATURES:
-        terms = ["latent", "offset", "shared", "car", "bym2", "rw", "ar1"]
+        terms = ["latent", "offset", "shared", "select", "per_species", "gp", "car", "bym2", "rw", "ar1"]
         if name in terms:
             raise SympatryError(f"{call} must be a term of its own, joined to the others by +.")
         raise SympatryError(f"A formula cannot call {call.name}(). {suggestion(name, [*terms, *_SIGNATURES])}")

@@ -19,12 +19,13 @@ ARGUMENTS = {
     "half_cauchy": ("scale",),
     "half_student_t": ("degrees", "scale"),
     "exponential": ("rate",),
+    "lognormal": ("log_mean", "log_sd"),
     "gamma_precision": ("shape", "rate"),
     "beta": ("a", "b"),
     "lkj": ("shape",),
     "fixed": ("value",),
 }
-_SIGNED = ("mean", "lower", "upper", "value")
+_SIGNED = ("mean", "log_mean", "lower", "upper", "value")
 _NORMAL_DEGREES = 1e14
 
 
@@ -46,12 +47,12 @@ class Distribution:
     def support(self) -> tuple[float, float]:
         if self.name == "uniform":
             return self.arguments[0], self.arguments[1]
-        positive = self.name.startswith("half") or self.name in ("exponential", "gamma_precision", "beta")
+        positive = self.name.startswith("half") or self.name in ("exponential", "lognormal", "gamma_precision", "beta")
         return 0.0 if positive else -np.inf, 1.0 if self.name == "beta" else np.inf
 
     @property
     def is_bell(self) -> bool:
-        return self.name not in ("gamma_precision", "beta", "lkj")
+        return self.name not in ("lognormal", "gamma_precision", "beta", "lkj")
 
     @property
     def is_normal(self) -> bool:
@@ -72,6 +73,8 @@ class Distribution:
         first, last = self.arguments[0], self.arguments[-1]
         if self.name == "gamma_precision":  # of the sd x
             return np.asarray(-(2 * first + 1) * np.log(x) - last / x**2)
+        if self.name == "lognormal":
+            return np.asarray(-np.log(x) - ((np.log(x) - first) / last) ** 2 / 2)
         if self.name == "beta":
             return np.asarray(special.xlogy(first - 1, x) + special.xlog1py(last - 1, -x))
         return np.asarray((first - 1) * np.log1p(-(x**2)))
@@ -86,6 +89,8 @@ class Distribution:
             return np.maximum(rng.gamma(self.arguments[0], 1 / self.arguments[1], size), 1e-200) ** -0.5
         if self.name in ("beta", "lkj"):
             law = stats.beta(self.arguments[0], self.arguments[-1], *((-1, 2) if self.name == "lkj" else (0, 1)))
+        elif self.name == "lognormal":
+            law = stats.lognorm(self.arguments[1], scale=np.exp(self.arguments[0]))
         elif self.name in ("uniform", "flat"):
             if not np.isfinite(high - low):
                 raise SympatryError("A flat prior cannot be drawn from. Give every parameter a proper prior.")

@@ -34,8 +34,9 @@ def _pairs(blocks: Ints) -> tuple[Ints, Ints]:
 class Field:
     """Row i adds `loads[i] @ u[places[i]]` to its eta."""
 
-    def __init__(self, structures: list[Structure], rows: int) -> None:
-        self.structures = structures
+    def __init__(self, structures: list[Structure], rows: int, exact: bool = True) -> None:
+        """Unless it is `exact`, a field with an `incomplete` structure is factorised without fill."""
+        self.structures, self.fill = structures, exact or not any(structure.incomplete for structure in structures)
         starts = np.cumsum([0] + [len(structure.units) * structure.width for structure in structures])
         self.size = size = int(starts[-1])
         units = [np.arange(a, b).reshape(-1, s.width) for s, a, b in zip(structures, starts, starts[1:], strict=False)]
@@ -51,7 +52,7 @@ class Field:
         self.unit_slots = [part.reshape(len(u), -1) for part, u in zip(others, units, strict=False)]
         first, second = keys // max(size, 1), keys % max(size, 1)
         only_blocks = len(keys) == sum(part.size for part in self.unit_slots)
-        order = np.arange(size) if only_blocks else sparing_order(first, second, size)
+        order = np.arange(size) if only_blocks or not self.fill else sparing_order(first, second, size)
         self.places, self.units = np.ascontiguousarray(order[places]), [order[own] for own in units]
 
         sets = [start + members for s, start in zip(structures, starts, strict=False) for members in s.zero_sums]
@@ -64,7 +65,7 @@ class Field:
             [nothing, *(s.entries.which + count for s, count in zip(structures, counts, strict=False))]
         )
         multiple = np.concatenate([np.empty(0), *(structure.entries.multiple for structure in structures)])
-        pattern, place = analyse(order[first], order[second], size)
+        pattern, place = analyse(order[first], order[second], size, self.fill)
         slot = np.concatenate([nothing, *others[len(units) :]])
         self.layout = Layout(pattern, order[first], order[second], place, slot, which, multiple, zero_sum)
         self.times = np.where(first == second, 1.0, 2.0)

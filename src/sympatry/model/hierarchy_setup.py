@@ -34,6 +34,7 @@ def _check_supported(model: Specification) -> None:
     wrong = [term.label for term in model.parsed.random if term.loadings != "own"]
     wrong += ["shared()"] * bool(model.parsed.shared.terms) + ["traits="] * (model.traits is not None)
     wrong += ["pooling=False"] * (not model.pooling) + ["priors='hmsc'"] * (model.priors == "hmsc")
+    wrong += ["select()"] * bool(model.parsed.selected) + ["per_species()"] * bool(model.parsed.per_species)
     wrong += ["phylogeny=True"] * bool(model.phylogeny)
     if wrong:
         raise SympatryError(f"{listing(wrong)} is for a species table, but {model.formula!r} has one response.")

@@ -50,6 +50,11 @@ class Hyperparameters:
         values[:, self.free] = self.low + self.span * np.where(self.low < 0, np.maximum(shares, 1e-11), shares)
         return values
 
+    def freed(self, raw: Floats) -> Floats:
+        """The inverse of `raw`."""
+        share = np.clip((raw[:, self.free] - self.low) / self.span, 1e-12, np.where(self.bounded, 1 - 1e-9, np.inf))
+        return np.asarray(np.log(share / (1 - share * self.bounded)))
+
     def decoded(self, raw: Floats) -> Floats:
         values = raw.copy()
         for structure, part in zip(self.structures, self.parts, strict=True):

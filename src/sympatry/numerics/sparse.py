@@ -65,7 +65,7 @@ def factorise(pattern: Pattern, values: Floats, work: Floats) -> float:
 
 
 @compiled
-def _forward(pattern: Pattern, values: Floats, right: Floats) -> None:
+def forward_many(pattern: Pattern, values: Floats, right: Floats) -> None:
     start = pattern.column_start
     for j in range(len(right)):
         solved, scale = right[j], 1 / values[start[j]]
@@ -78,7 +78,7 @@ def _forward(pattern: Pattern, values: Floats, right: Floats) -> None:
 
 
 @compiled
-def _backward(pattern: Pattern, values: Floats, right: Floats) -> None:
+def backward_many(pattern: Pattern, values: Floats, right: Floats) -> None:
     start = pattern.column_start
     for j in range(len(right) - 1, -1, -1):
         solved, scale = right[j], 1 / values[start[j]]
@@ -134,10 +134,18 @@ def _takahashi(pattern: Pattern, values: Floats, inverse: Floats, column: Floats
         inverse[start[j]] = diagonal
 
 
+@compiled
+def _each_takahashi(pattern: Pattern, values: Floats, inverse: Floats, column: Floats, sums: Floats) -> None:
+    for b in range(len(values)):
+        _takahashi(pattern, values[b], inverse[b], column, sums)
+
+
 def selected_inverse(pattern: Pattern, factor: Floats) -> Floats:
-    """The entries of the matrix's inverse that lie on its factor's pattern (Takahashi's recursion)."""
+    """The entries of the matrix's inverse that lie on its factor's pattern (Takahashi's recursion), for each factor."""
     inverse = np.empty_like(factor)
-    _takahashi(pattern, factor, inverse, *np.zeros((2, len(pattern.column_start) - 1)))
+    _each_takahashi(
+        pattern, np.atleast_2d(factor), np.atleast_2d(inverse), *np.zeros((2, len(pattern.column_start) - 1))
+    )
     return inverse
 
 
@@ -152,15 +160,21 @@ def sparing_order(first: Ints, second: Ints, size: int) -> Ints:
     return np.argsort(qdldl.Solver(sparse.csc_matrix(upper), upper=True).factors()[2])
 
 
-def analyse(first: Ints, second: Ints, size: int) -> tuple[Pattern, Ints]:
-    """The factor's pattern, eliminating in the order given, and the place in it of each (first, second) entry."""
+def analyse(first: Ints, second: Ints, size: int, fill: bool = True) -> tuple[Pattern, Ints]:
+    """The factor's pattern, eliminating in the order given, and the place in it of each (first, second) entry.
+
+    Without `fill`, the factor and the selected inverse are the incomplete ones, on the matrix's own pattern.
+    """
     low, high = np.minimum(first, second).astype(np.int64), np.maximum(first, second).astype(np.int64)
-    lower = sparse.csr_array((np.ones(len(low), bool), (high, low)), (size, size))
+    off = low != high
+    lower = sparse.csr_array((np.ones(off.sum(), bool), (high[off], low[off])), (size, size))
     start, earlier = lower.indptr.astype(np.int64), lower.indices.astype(np.int64)
-    row_start, (parent, mark) = np.zeros(size + 1, np.int64), np.empty((2, size), np.int64)
-    _fill(start, earlier, row_start, np.empty(0, np.int64), parent, mark)
-    column = np.empty(row_start[-1], np.int64)
-    _fill(start, earlier, row_start, column, parent, mark)
+    row_start, column = start, earlier
+    if fill:
+        row_start, (parent, mark) = np.zeros(size + 1, np.int64), np.empty((2, size), np.int64)
+        _fill(start, earlier, row_start, np.empty(0, np.int64), parent, mark)
+        column = np.empty(row_start[-1], np.int64)
+        _fill(start, earlier, row_start, column, parent, mark)
 
     diagonal = np.arange(size)
     below = column * size + np.repeat(diagonal, np.diff(row_start))
@@ -180,12 +194,12 @@ class Factor:
 
     def whiten(self, right: Floats) -> Floats:
         """L^-1 right"""
-        _forward(self.pattern, self.values, right.reshape(self.size, right.size // max(self.size, 1)))
+        forward_many(self.pattern, self.values, right.reshape(self.size, right.size // max(self.size, 1)))
         return right
 
     def colour(self, right: Floats) -> Floats:
         """L'^-1 right, which turns standard normals into draws with this matrix as their precision."""
-        _backward(self.pattern, self.values, right.reshape(self.size, right.size // max(self.size, 1)))
+        backward_many(self.pattern, self.values, right.reshape(self.size, right.size // max(self.size, 1)))
         return right
 
     def solve(self, right: Floats) -> Floats:

@@ -79,6 +79,7 @@ class Selection:
         if self.response.is_call("cbind"):
             raise SympatryError("The response is one column of 1 (used) and 0 (available), with a row for each point.")
         wrong = [term.label for term in self.parsed.random if (term.loadings, term.structure) != ("own", "independent")]
+        wrong += ["select()"] * bool(self.parsed.selected) + ["per_species()"] * bool(self.parsed.per_species)
         if wrong := wrong + ["shared()"] * bool(self.parsed.shared.terms):
             raise SympatryError(f"Selection takes group terms such as (0 + x | animal), but not {listing(wrong)}.")
 

@@ -60,7 +60,7 @@ def _equation(name: str, text: str) -> Equation:
         formula = parse_formula(text)
         if formula.response is None or formula.response.is_call("cbind"):
             raise SympatryError(f"{text!r} must have one response before the ~, as in 'height ~ p95'.")
-        if formula.random or formula.shared.terms:
+        if formula.random or formula.shared.terms or formula.selected or formula.per_species:
             raise SympatryError(
                 "SUR takes no group, latent or shared terms. Use cluster= for errors that allow for groups, "
                 "by= for a fit in each, or restrictions= for a shared coefficient."

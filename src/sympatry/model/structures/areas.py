@@ -103,6 +103,7 @@ class Intrinsic(Areal):
         self.parameters, self.zero_sums = [sd_parameter(f"sd({self.label})", scale)], graph.connected
         self.entries = entries((graph.nodes, graph.nodes, 0, graph.degree), (graph.first, graph.second, 0, -1.0))
         self._constant = graph.log_determinant()
+        self.unit_sd = float(np.exp(np.log(graph.typical_variances()).mean() / -2))
 
     def coefficients(self, values: Floats) -> Floats:
         return values**-2.0
@@ -121,7 +122,7 @@ class Proper(Areal):
         graph = self.graph
         self.parameters = [sd_parameter(f"sd({self.label})", scale), share_parameter(f"rho({self.label})")]
         self.base = np.ones(graph.size) if leroux else graph.degree
-        self.added = graph.degree - self.base
+        self.added, self.unit_sd = graph.degree - self.base, float(np.sqrt((self.base + graph.degree).mean() / 2))
         diagonal = (graph.nodes, graph.nodes, 0, self.base), (graph.nodes, graph.nodes, 1, self.added)
         self.entries = entries(*diagonal, (graph.first, graph.second, 1, -1.0))
 

@@ -1,12 +1,13 @@
 """A structure is a normal law with a sparse precision over some units' effects."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from sympatry.arrays import Floats, Ints
 from sympatry.errors import SympatryError, suggestion
@@ -25,6 +26,10 @@ class Parameter:
     """For a partial correlation: what its place in the matrix adds to the shape of an LKJ prior."""
     note: str = ""
     """Says what the prior is for, where that is not quite the value reported."""
+
+    @property
+    def is_sd(self) -> bool:
+        return self.name.startswith("sd(")
 
 
 def sd_parameter(name: str, scale: float) -> Parameter:
@@ -50,6 +55,31 @@ def entries(*parts: tuple[Ints, Ints, Ints | int, Floats | float]) -> Entries:
         np.concatenate, zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
     )
     return Entries(first, second, which, multiple.astype(float))
+
+
+class Kriging(NamedTuple):
+    """The law of new units, given the others: normal around a weighted sum of the nearest."""
+
+    nearest: Ints
+    """(rows, neighbours)"""
+    weights: Sequence[Floats] | Floats
+    """Each (rows, neighbours)."""
+    which: Ints
+    """The weights of each draw."""
+    variance: Floats
+    """(draws, rows)"""
+
+    def mean(self, effects: Floats) -> Floats:
+        if len(self.weights) == len(effects):
+            near = effects[..., 0].take(self.nearest, axis=1)
+            return np.asarray(np.einsum("sim,sim->si", near, np.asarray(self.weights)[self.which]))
+        mean = np.empty(self.variance.shape)
+        for number, weights in enumerate(self.weights):
+            draws = np.flatnonzero(self.which == number)
+            starts = np.arange(len(weights) + 1) * weights.shape[1]
+            matrix = sparse.csr_array((weights.ravel(), self.nearest.ravel(), starts), (len(weights), effects.shape[1]))
+            mean[draws] = (matrix @ effects[draws, :, 0].T).T
+        return mean
 
 
 def take_options(term: RandomTerm, **choices: tuple[object, ...]) -> dict[str, object]:
@@ -82,6 +112,10 @@ class Structure(ABC):
     width: int = 1
     zero_sums: tuple[Ints, ...] = ()
     """Sets of latent values that each sum to zero."""
+    incomplete = False
+    """Whether the values are in an order in which a Cholesky factor may drop its fill and stay all but exact."""
+    unit_sd = 1.0
+    """The value of the first parameter, an sd, at which the effects have about unit variance."""
 
     @abstractmethod
     def coefficients(self, values: Floats) -> Floats:
@@ -109,4 +143,22 @@ class Structure(ABC):
     def contribution(self, index: Ints, slopes: Floats, effects: Floats, values: Floats) -> tuple[Floats, Floats]:
         """The mean and variance (draws, rows) that the term adds to eta, given its effects (draws, units, effects)."""
         mean = np.einsum("sie,ie->si", effects[:, index], slopes[:, : len(self.effects)] * (index >= 0)[:, None])
-        return mean, np.zeros((len(effects), 1))
+        new = index < 0
+        if not new.any():
+            return mean, np.zeros((len(effects), 1))
+        variance = np.zeros(mean.shape)
+        mean[:, new], variance[:, new] = self._new_units(slopes[new], effects, values)
+        return mean, variance
+
+    def _new_units(self, slopes: Floats, effects: Floats, values: Floats) -> tuple[Floats, Floats]:
+        kriging = self.kriging(slopes, values)
+        return kriging.mean(effects), kriging.variance
+
+    def kriging(self, slopes: Floats, values: Floats) -> Kriging:
+        """For rows at new units, from the reported values. Unless a structure says otherwise, they are independent."""
+        nothing, variance = np.empty((len(slopes), 0), int), self.prior_variance(slopes, values)
+        return Kriging(nothing, [nothing * 1.0], np.zeros(len(values), int), variance)
+
+    def prior_variance(self, slopes: Floats, values: Floats) -> Floats:
+        """(draws, rows)"""
+        return np.outer((values[:, 0] / self.unit_sd) ** 2, np.ones(len(slopes)))

@@ -30,7 +30,7 @@ class Groups(Structure):
 
         # Where a slope's covariate is far from zero, the intercept's sd must be large to offset it.
         spreads = np.linalg.norm(standardiser(self.slopes, term.slopes.intercept, whiten=True), axis=1)
-        group = ":".join(term.grouping)
+        group, self.unit_sd = ":".join(term.grouping), float(spreads[0])
         self.parameters = [
             sd_parameter(f"sd({name} | {group})", scale * s) for name, s in zip(self.effects, spreads, strict=True)
         ]
@@ -90,16 +90,17 @@ class Groups(Structure):
         return np.asarray(matrices * correlations)
 
     def coefficients(self, values: Floats) -> Floats:
+        if self.width == 1:
+            return values**-2.0
         return triangle(self.width).pack(inverses(self.covariance(self._with_correlations(values))))
 
     def log_determinant(self, values: Floats) -> Floats:
+        if self.width == 1:
+            return np.asarray(-2 * len(self.units) * np.log(values[:, 0]))
         return -len(self.units) * log_determinants(self.covariance(self._with_correlations(values)))
 
     def locate(self, table: pd.DataFrame) -> tuple[Ints, Floats]:
         return find_units(self.grouping, table), self.design.matrix(table)
 
-    def contribution(self, index: Ints, slopes: Floats, effects: Floats, values: Floats) -> tuple[Floats, Floats]:
-        mean, variance = super().contribution(index, slopes, effects, values)
-        if (index < 0).any():
-            variance = np.einsum("sab,ia,ib->si", self.covariance(values), slopes, slopes) * (index < 0)
-        return mean, variance
+    def prior_variance(self, slopes: Floats, values: Floats) -> Floats:
+        return np.asarray(np.einsum("sab,ia,ib->si", self.covariance(values), slopes, slopes))

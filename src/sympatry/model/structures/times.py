@@ -13,7 +13,7 @@ from sympatry.data.columns import Columns
 from sympatry.errors import SympatryError
 from sympatry.formula import RandomTerm
 from sympatry.model.distributions import Distribution
-from sympatry.model.structures.base import Parameter, Structure, entries, sd_parameter
+from sympatry.model.structures.base import Kriging, Parameter, Structure, entries, sd_parameter
 
 _SHORTEST_GAP = 1 / 400
 
@@ -65,41 +65,42 @@ class Temporal(Structure):
     def _steps_log_determinant(self, values: Floats) -> Floats:
         return np.asarray(-np.log(self.transition(values, self.gaps / self.step)[1]) @ self.gap_counts)
 
-    def contribution(self, index: Ints, slopes: Floats, effects: Floats, values: Floats) -> tuple[Floats, Floats]:
+    def kriging(self, slopes: Floats, values: Floats) -> Kriging:
         """A new time is forecast from the nearest one, or bridged between the two around it."""
-        mean, variance = super().contribution(index, slopes, effects, values)
-        new = index < 0
-        if not new.any():
-            return mean, variance
-        times, last = slopes[new, 1], len(self.times) - 1
+        times, last = slopes[:, 1], len(self.times) - 1
         after = np.searchsorted(self.times, times)
         near, far = np.maximum(after - 1, 0), np.minimum(after, last)
         carry, noise = self.transition(values, np.abs(times - self.times[near]))
         onward, onward_noise = self.transition(values, np.abs(self.times[far] - times))
-        forecast = carry * effects[:, near, 0]
         gain = (near != far) * noise * onward / (onward**2 * noise + onward_noise)
-        mean[:, new] = forecast + gain * (effects[:, far, 0] - onward * forecast)
-        variance = np.zeros_like(mean)
-        variance[:, new] = noise * (1 - gain * onward)
-        return mean, variance
+        weights = np.stack([carry * (1 - gain * onward), gain], axis=2)
+        return Kriging(np.c_[near, far], weights, np.arange(len(values)), noise * (1 - gain * onward))
 
 
 class RandomWalk(Temporal):
-    """Steps have variance sd**2 a unit of time, and the values sum to zero."""
+    """Steps have variance sd**2 a unit of time.
 
-    def __init__(self, term: RandomTerm, table: pd.DataFrame, scale: float) -> None:
+    The values sum to zero if `centred`. Otherwise the first is as uncertain as a walk over the whole span.
+    """
+
+    def __init__(self, term: RandomTerm, table: pd.DataFrame, scale: float, centred: bool) -> None:
         super().__init__(term, table)
         self.parameters = [sd_parameter(f"sd({self.label})", scale / np.sqrt(np.diff(self.times).mean()))]
-        self.zero_sums = (np.arange(len(self.times)),)
+        self.zero_sums, self.span = (np.arange(len(self.times)),) * centred, float(np.ptp(self.times))
+        self.unit_sd = (self.span * (1 / 6 if centred else 1.5)) ** -0.5
 
     def transition(self, values: Floats, gaps: Floats) -> tuple[Floats, Floats]:
         return np.ones((len(values), len(gaps))), values**2 * gaps
 
     def first_precision(self, values: Floats) -> Floats:
-        return np.zeros_like(values)
+        return np.zeros_like(values) if self.zero_sums else values**-2.0 / self.span
 
     def log_determinant(self, values: Floats) -> Floats:
-        return self._steps_log_determinant(values) + 2 * float(np.log(len(self.times)))
+        first = len(self.times) ** 2 if self.zero_sums else self.first_precision(values)[:, 0]
+        return np.asarray(self._steps_log_determinant(values) + np.log(first))
+
+    def prior_variance(self, slopes: Floats, values: Floats) -> Floats:
+        return np.asarray(values**2 * (self.span + np.abs(slopes[:, 1] - self.times[0])))
 
 
 class Autoregression(Temporal):
