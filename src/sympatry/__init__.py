@@ -8,8 +8,10 @@ from sympatry.errors import SympatryError, SympatryWarning
 if TYPE_CHECKING:
     from sympatry.api import Model as Model
     from sympatry.data.neighbours import Neighbours as Neighbours
+    from sympatry.data.sources import File as File
     from sympatry.data.survey import Survey as Survey
     from sympatry.data.survey import read_survey as read_survey
+    from sympatry.data.tables import read_table as read_table
     from sympatry.evaluation import compare as compare
     from sympatry.evaluation import cross_validate as cross_validate
     from sympatry.evaluation.fields import field as field
@@ -28,6 +30,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, because pandas and Numba take most of a second to import.
 _HOMES = {
+    "File": "data.sources",
     "Model": "api",
     "SUR": "sur.model",
     "Selection": "selection.model",
@@ -44,6 +47,7 @@ _HOMES = {
     "predictive_check": "evaluation.predictive_checks",
     "rank_equations": "evaluation.ranking",
     "read_survey": "data.survey",
+    "read_table": "data.tables",
     "shrinkage": "evaluation.shrinkage",
 }
 

@@ -3,11 +3,22 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 # A dash is absent on purpose: in a species table it means zero as often as unobserved.
-MISSING = frozenset({"", ".", "?", "NA", "na", "N/A", "n/a", "n.a.", "#N/A", "NaN", "nan", "NULL", "null", "None"})
+_MISSING = ("na", "n/a", "n.a.", "nan", "null", "none", "missing", "<na>")
+_NOT_AVAILABLE = ("#N/A", "#PUUTTUU!", "#SAKNAS!", "#N/D", "#NV")  # in Excel's languages
+MISSING = frozenset(
+    {"", ".", "?", "NaN", "N/a", *_NOT_AVAILABLE, *_MISSING, *map(str.upper, _MISSING), *map(str.title, _MISSING)}
+)
+TRUTH = dict.fromkeys(["true", "tosi", "sant", "verdadeiro", "wahr"], 1.0)
+TRUTH |= dict.fromkeys(["false", "epätosi", "falskt", "falso", "falsch"], 0.0)
+"""In lower case, as spreadsheets write them in several languages."""
+ANSWERS = [("no", "yes"), ("n", "y"), ("f", "t"), ("ei", "kyllä"), ("nej", "ja"), ("não", "sim"), ("absent", "present")]
+ANSWERS += [("false", "true"), ("いいえ", "はい"), ("無", "有")]
+"""Pairs of words that are levels in any letter case, and 0 and 1 where numbers are needed."""
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 # Anything that was meant as a number, whether or not it can be read safely: 1,234 or 12 % or 1 200.
 NUMBER_LIKE = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s*[%€]?")
@@ -30,6 +41,23 @@ def label(value: object) -> str:
     if text.endswith(" 00:00:00"):  # a date is written without its midnight
         return text.removesuffix(" 00:00:00")
     return text.partition(".")[0] if text.endswith("0") and _WHOLE_WITH_POINT.fullmatch(text) else text
+
+
+def labels_of(values: list[Any]) -> list[str]:
+    """The `label` of each. Long lists of ids seldom need any change, which one look at them all can tell."""
+    if set(map(type, values)) == {int}:
+        return list(map(str, values))
+    if set(map(type, values)) == {str} and list(map(str.strip, values)) == values:
+        whole = "\n".join([*values, ""])
+        if unicodedata.is_normalized("NFC", whole) and not any(end in whole for end in (".0\n", ".00\n", ":00\n")):
+            return values
+    return list(map(label, values))
+
+
+def answer_pair(labels: list[str]) -> tuple[str, str] | None:
+    """The words for no and yes, if the labels are nothing else."""
+    words = {text.lower() for text in labels[:20]} - {""}
+    return next((pair for pair in ANSWERS if words and words <= set(pair)), None)
 
 
 def sorted_labels(labels: Iterable[str]) -> list[str]:

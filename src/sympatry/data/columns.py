@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats, Ints, Mask
-from sympatry.data.cells import MISSING, NUMBER_LIKE, THOUSANDS, ZERO_PADDED, label
+from sympatry.data.cells import MISSING, NUMBER_LIKE, THOUSANDS, ZERO_PADDED, answer_pair, label, labels_of
+from sympatry.data.dates import iso_dates
 from sympatry.errors import SympatryError, listing, suggestion
 
 Cells: TypeAlias = "pd.Series[Any]"
@@ -31,8 +32,10 @@ class Factor:
 
     def codes_among(self, labels: list[str]) -> Ints:
         """The position of each row's level in another list; -1 where it is missing or not there."""
-        positions = {level: i for i, level in enumerate(labels)}
-        return np.array([*(positions.get(level, -1) for level in self.labels), -1])[self.codes]
+        positions, own = {level: i for i, level in enumerate(labels)}, self.labels
+        if _in_any_case(labels) and len(set(map(str.lower, labels))) == len(labels):
+            positions, own = {level.lower(): i for level, i in positions.items()}, list(map(str.lower, own))
+        return np.array([*(positions.get(level, -1) for level in own), -1])[self.codes]
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,10 @@ class Columns:
         if holds_numbers(cells):
             return _floats(cells)
         factor = as_factor(cells)
+        words = [level for level in factor.labels if level not in MISSING]
+        if _in_any_case(words) and (pair := answer_pair(words)):
+            answers = [np.nan if level in MISSING else pair.index(level.lower()) for level in factor.labels]
+            return np.array([*answers, np.nan])[factor.codes]
         pointed = [level for level in factor.labels if "." in level and level not in MISSING]
         if pointed and all(map(THOUSANDS.fullmatch, pointed)):
             raise self._not_numbers(name, factor)
@@ -139,7 +146,8 @@ class Columns:
         advice = (
             "Correct those cells or leave them empty"
             if words
-            else "Store plain numbers, with no thousands separator or unit (1,234 could mean 1234 or 1.234)"
+            else "Store plain numbers, with no thousands separator or unit (1,234 could mean 1234 or 1.234), "
+            "or give the file's decimal mark with decimal="
         )
         return SympatryError(
             f"The {self.called(name)} should hold numbers but has the text "
@@ -161,13 +169,29 @@ def as_factor(cells: "Cells | Floats | pd.Index[Any]") -> Factor:
     except TypeError as error:
         raise SympatryError(f"The column {getattr(cells, 'name', '')!r} must hold one value in each cell.") from error
     values = distinct.tolist()
-    labels = [label(value) for value in values]
+    spelt = labels_of(values)
+    labels = iso_dates(spelt)
+    shown = [str(value).strip() for value in values] if labels is spelt and spelt is not values else labels
+    if not ordered and _in_any_case(labels):
+        shown = labels = _commonest_spellings(labels, np.bincount(codes + 1)[1:])
     order = list(range(len(values)))
     if not ordered:
         numeric = all(isinstance(value, int | float) for value in values)
-        order.sort(key=(values if numeric else labels).__getitem__)
-    names = {labels[i]: str(values[i]).strip() for i in order if labels[i]}
+        keys = values if numeric else list(map(str.lower, labels)) if _in_any_case(labels) else labels
+        order.sort(key=keys.__getitem__)
+    names = {labels[i]: shown[i] for i in order if labels[i]}
     return Factor(Factor(codes, labels, labels).codes_among(list(names)), list(names), list(names.values()))
+
+
+def _in_any_case(labels: list[str]) -> bool:
+    """Whether these are yes and no. Single letters count only if both occur, since t and T may be two alleles."""
+    pair = answer_pair(labels)
+    return pair is not None and (len(pair[0]) > 1 or len(set(map(str.lower, labels)) - {""}) > 1)
+
+
+def _commonest_spellings(labels: list[str], counts: Ints) -> list[str]:
+    spellings = {labels[i].lower(): labels[i] for i in np.argsort(counts, kind="stable")}
+    return [spellings[text.lower()] for text in labels]
 
 
 def _floats(cells: Cells) -> Floats:

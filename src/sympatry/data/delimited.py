@@ -4,77 +4,53 @@ A column becomes numbers only when every cell is certainly a number or missing. 
 and `columns.py` objects if a model ever uses it.
 """
 
-import gzip
 import io
 import re
 import warnings
-import zlib
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Floats
-from sympatry.data.cells import MISSING, NUMBER, THOUSANDS, ZERO_PADDED, tidy
+from sympatry.data.cells import MISSING, NUMBER, THOUSANDS, labels_of, tidy
 from sympatry.data.layout import Layout, find_layout, split_rows
+from sympatry.data.numerals import as_numbers
 from sympatry.errors import SympatryError
+from sympatry.limits import check_cells
 
-# Tried in order, after any byte-order mark. Statistical detectors mistake short tables, even in valid UTF-8.
-_ENCODINGS = ["utf-8", "windows-1252"]
 _HIDDEN_ZERO = "\x01"
-_TRUTH = {"true": 1.0, "false": 0.0}
 _CHARACTERS_SEARCHED = 100_000
+_FEWEST_DIGITS = 16
+_TILE = 2**17  # bytes, so that the search for zeros stays in the cache
 
 
-def read_delimited(path: Path, as_text: Collection[str]) -> pd.DataFrame:
-    """Read a file, keeping the named columns exactly as they are spelt."""
-    try:
-        text = read_text(path)
-        return _parse(text, find_layout(text), as_text)
-    except SympatryError as error:
-        raise SympatryError(f"Cannot read {str(path)!r}: {error}") from error
-
-
-def read_text(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit
-
-    try:
-        content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise SympatryError(f"{getattr(error, 'strerror', None) or error}.") from error
-    if not content:
-        raise SympatryError("it is empty.")
-    decoded = UnicodeDammit(content, user_encodings=_ENCODINGS)
-    text = decoded.unicode_markup or ""
-    if decoded.contains_replacement_characters or "\0" in text or _HIDDEN_ZERO in text:
-        raise SympatryError("it is not a text file in a known encoding. Save it as CSV (UTF-8), or pass a DataFrame.")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text if text.endswith("\n") else text + "\n"
-
-
-def _parse(text: str, layout: Layout, as_text: Collection[str]) -> pd.DataFrame:
+def parse_delimited(
+    text: str, as_text: Collection[str], decimal: str | None, separator: str | None = None
+) -> pd.DataFrame:
+    """The named columns are kept exactly as they are spelt."""
+    layout = find_layout(text, separator)
     body = text.split("\n", layout.header_line)[-1]
-    content = _hide_leading_zeros(body.encode(), layout.separator)
-    decimal_comma = _has_decimal_comma(body, layout.separator)
+    spelt_up_to = max((i + 1 for i, name in enumerate(layout.names) if name in as_text), default=1)
+    content, digits = _split_off_digits(body.encode(), layout.separator, len(layout.names) - max(spelt_up_to, 2))
+    content, lines, separators = _scan(content, layout.separator)
+    check_cells(lines, len(layout.names), "a table")
+    width = len(layout.names) - digits.shape[1]
+    mark = decimal or ("," if _has_decimal_comma(body, layout.separator) else ".")
     kept = [i for i, name in enumerate(layout.names) if name in as_text]
 
     def parse(**options: Any) -> pd.DataFrame:
         try:
             with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again as text
                 table: pd.DataFrame = pd.read_csv(
                     io.BytesIO(content),
                     sep=layout.separator,
-                    decimal="," if decimal_comma else ".",
-                    names=range(len(layout.names)),
+                    decimal=mark,
+                    names=range(width),
                     index_col=False,
                     skipinitialspace=True,
                     keep_default_na=False,
-                    low_memory=False,
                     **options,
                 )
         except (ValueError, OverflowError, pd.errors.ParserWarning) as error:
@@ -83,31 +59,56 @@ def _parse(text: str, layout: Layout, as_text: Collection[str]) -> pd.DataFrame:
         return table
 
     table = parse(na_values=list(MISSING))
-    # pandas pads a short row with missing values, and says nothing.
-    if table[layout.last_named].hasnans and (
-        '"' in body or body.count(layout.separator) != len(table) * (len(layout.names) - 1)
-    ):
+    # pandas pads a short row with missing values, and may cut a long one short, and says nothing.
+    if separators != len(table) * (width - 1) or ('"' in body and table[min(layout.last_named, width - 1)].hasnans):
         _check_row_lengths(body, layout)
     worded = [i for i, dtype in enumerate(table.dtypes) if dtype.kind not in "iufb" or i in kept]
     # In a column of words, NA and None are levels, so such a column is read again as it is spelt.
     spelt = [i for i in worded if i in kept or table[i].hasnans or table[i].dtype == object]
     words = parse(usecols=spelt, dtype=object, na_filter=False) if spelt else table
     for i in worded:
-        table[i] = _typed((words if i in spelt else table)[i], decimal_comma, keep_text=i in kept)
+        column = (words if i in spelt else table)[i]
+        if (typed := _typed(column, mark, bool(decimal), keep_text=i in kept)) is not table[i].array:
+            table[i] = typed
+    if digits.size:
+        if len(table) != len(digits):
+            raise SympatryError("its rows cannot be split into cells. Is a quote left open?")
+        table = pd.concat([table, pd.DataFrame(digits.astype(np.int64), copy=False)], axis=1)
     table.columns = pd.Index(layout.names)
     return _without_empty_parts(table)
 
 
-def _hide_leading_zeros(content: bytes, separator: str) -> bytes:
-    """Swap the first zero of cells such as 007 for a mark, so that pandas leaves their columns as text."""
-    codes = np.frombuffer(b"\n" + content, np.uint8)
-    zeros = np.flatnonzero((codes[1:-1] == ord("0")) & (codes[2:] - np.uint8(ord("0")) < 10))
-    padding = zeros[np.isin(codes[zeros], list(f'{separator}\n" '.encode()))]
-    if not len(padding):
-        return content
-    marked = codes[1:].copy()
-    marked[padding] = ord(_HIDDEN_ZERO)
-    return marked.tobytes()
+def _split_off_digits(content: bytes, separator: str, most: int) -> tuple[bytes, "np.ndarray[Any, Any]"]:
+    """Cut off the last `most` columns if every cell is one digit, as in presences: they need no parsing."""
+    first = content[: content.find(b"\n")]
+    if most >= _FEWEST_DIGITS and first[-2 * most :: 2] == separator.encode() * most:
+        lines = content.rstrip(b"\n").split(b"\n")
+        ends = b"".join([line[-2 * most :] for line in lines])
+        if len(ends) == 2 * most * len(lines):
+            # A separator and its digit as one number. Any other pair leaves bits outside the digit's byte, or over 9.
+            pairs = np.frombuffer(ends, "<u2") - np.uint16(ord(separator) + 256 * ord("0"))
+            if not np.bitwise_or.reduce(pairs) & 255 and pairs.max() <= 9 * 256:
+                starts = b"\n".join([*(line[: -2 * most] for line in lines), b""])
+                return starts, pairs.view(np.uint8)[1::2].reshape(-1, most)
+    return content, np.empty((0, 0), np.uint8)
+
+
+def _scan(content: bytes, separator: str) -> tuple[bytes, int, int]:
+    """Count lines and separators, and swap the first zero of cells such as 007 for a mark, so that they stay text."""
+    codes, starts = np.frombuffer(content, np.uint8), np.zeros(256, bool)
+    starts[list(f'{separator}\n" '.encode())] = True
+    padding, lines, separators = [np.zeros(0, int)], 0, 0
+    for start in range(0, len(codes), _TILE):
+        tile = codes[start : start + _TILE + 1]
+        lines += np.count_nonzero(tile[:_TILE] == ord("\n"))
+        separators += np.count_nonzero(tile[:_TILE] == ord(separator))
+        zeros = start + np.flatnonzero((tile[:-1] == ord("0")) & (tile[1:] - np.uint8(ord("0")) < 10))
+        padding.append(zeros[starts[codes[zeros - 1]]])  # the first cell looks back at the final line end
+    if len(places := np.concatenate(padding)):
+        codes = codes.copy()
+        codes[places] = ord(_HIDDEN_ZERO)
+        content = codes.tobytes()
+    return content, int(lines), int(separators)
 
 
 def _has_decimal_comma(body: str, separator: str) -> bool:
@@ -132,32 +133,16 @@ def _check_row_lengths(body: str, layout: Layout) -> None:
             )
 
 
-def _typed(column: "pd.Series[Any]", decimal_comma: bool, keep_text: bool) -> Any:
-    codes, distinct = pd.factorize(np.asarray(column, dtype=object))
-    cells = [tidy(cell.replace(_HIDDEN_ZERO, "0")) for cell in distinct]
-    numbers = None if keep_text else _as_numbers(cells, decimal_comma)
-    return np.array([cell or None for cell in cells], dtype=object)[codes] if numbers is None else numbers[codes]
-
-
-def _as_numbers(cells: list[str], decimal_comma: bool) -> Floats | None:
-    """Read the spellings that pandas does not, or give None unless all the cells are certain."""
-    numbers = np.full(len(cells), np.nan)
-    marks: dict[str, bool] = {}
-    for i, cell in enumerate(cells):
-        if cell in MISSING:
-            continue
-        cell = cell.replace("\u2212", "-")
-        if cell.lower() in _TRUTH:
-            numbers[i] = _TRUTH[cell.lower()]
-        elif NUMBER.fullmatch(cell.replace(",", ".")) and not ZERO_PADDED.fullmatch(cell):
-            numbers[i] = float(cell.replace(",", "."))
-            for mark in {".", ","}.intersection(cell):
-                marks[mark] = marks.get(mark, False) or not THOUSANDS.fullmatch(cell)
-        else:
-            return None
-    # A mark is decimal if it is the file's own, or if some cell of the column cannot be read as thousands.
-    usual = "," if decimal_comma else "."
-    return numbers if all(certain or (len(marks) == 1 and mark == usual) for mark, certain in marks.items()) else None
+def _typed(column: "pd.Series[Any]", mark: str, declared: bool, keep_text: bool) -> Any:
+    codes, distinct = pd.factorize(column.array)
+    spelt = cells = distinct.tolist()
+    if labels_of(spelt) is not spelt or _HIDDEN_ZERO in "".join(spelt) or "" in spelt:
+        cells = [tidy(cell.replace(_HIDDEN_ZERO, "0")) for cell in spelt]
+    if not keep_text and (numbers := as_numbers(cells, mark, declared)) is not None:
+        return numbers[codes]
+    if cells is spelt and column.dtype != object:
+        return column.array
+    return np.array([cell or None for cell in cells], dtype=object)[codes]
 
 
 def _without_empty_parts(table: pd.DataFrame) -> pd.DataFrame:

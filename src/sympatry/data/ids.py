@@ -4,24 +4,27 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable
 from difflib import get_close_matches
 from itertools import islice
+from os import PathLike
 
 import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Ints
-from sympatry.data.cells import NUMBER, label
-from sympatry.data.columns import Columns, as_factor, holds_numbers
+from sympatry.data.cells import NUMBER, labels_of
+from sympatry.data.columns import Columns, holds_numbers
+from sympatry.data.dates import iso_dates
 from sympatry.data.tables import TableSource, load_table
-from sympatry.data.totals import names_a_total
+from sympatry.data.totals import totals_among
 from sympatry.errors import SympatryError, listing
 
 ROW_NAME_HEADERS = ("", "Unnamed: 0")
-_ID_HEADERS = ("id", "site", "plot", "sample", "quadrat", "station")
+ID_HEADERS = ("id", "site", "plot", "sample", "quadrat", "station")
+_ROLES = {"species table": "species", "site table": "sites", "trait table": "traits"}
 
 
 def id_column(table: pd.DataFrame, given: str | None, likely: Iterable[Hashable] = ()) -> str | None:
     """The header of the column of ids, or None if they are in the index. Another table suggests the `likely` ones."""
-    headers = [label(header) for header in table.columns]
+    headers = labels_of(table.columns.tolist())
     if given is not None:
         return None if given == table.index.name and given not in headers else given
     if table.index.name is not None or table.index.dtype.kind == "O" or not headers:
@@ -32,7 +35,7 @@ def id_column(table: pd.DataFrame, given: str | None, likely: Iterable[Hashable]
     if len(headers) > 1 and headers[0] in ROW_NAME_HEADERS and holds_numbers(table.iloc[:, 0]):
         # R and pandas write row numbers in front of the real ids, unless the numbers are the ids.
         second = table.iloc[:, 1]
-        if headers[1].lower().removesuffix("_id") in _ID_HEADERS or (not holds_numbers(second) and second.is_unique):
+        if headers[1].lower().removesuffix("_id") in ID_HEADERS or (not holds_numbers(second) and second.is_unique):
             return headers[1]
     return headers[0]
 
@@ -43,24 +46,27 @@ def indexed(table: pd.DataFrame, source: TableSource, column: str | None, title:
         cells = table.index if column is None else Columns(table).cells(column)
     except SympatryError as error:
         raise SympatryError(f"Cannot find the ids of the {title}. {error}") from error
-    if column is not None and cells.dtype.kind in "fb" and not isinstance(source, pd.DataFrame):
+    if column is not None and cells.dtype.kind in "fb" and isinstance(source, str | PathLike):
         # As numbers, the ids 1.10 and 1.1 would be one.
-        cells = Columns(load_table(source, as_text=[column])).cells(column)
-    factor = as_factor(cells.to_flat_index() if isinstance(cells, pd.MultiIndex) else cells)
+        cells = Columns(load_table(source, [column], _ROLES.get(title))).cells(column)
+    cells = cells.to_flat_index() if isinstance(cells, pd.MultiIndex) else cells
+    values = np.asarray(cells.array, object).tolist()
+    names = iso_dates(labels_of(values))
+    ids = pd.Index(cells.array if names is values and cells.dtype == "str" else names)
     where = f"the {title} ({'its index' if column is None else f'column {column!r}'})"
     way_on = "If the ids are in another column, put it first" + ("." if "trait" in title else " or name it with id=.")
-    if (factor.codes < 0).any():
-        rows = listing(np.flatnonzero(factor.codes < 0) + 1)
+    if (empty := np.asarray(cells.isna()) | (ids == "")).any():
+        rows = listing(np.flatnonzero(empty) + 1)
         raise SympatryError(f"Ids are missing in {where}, in data rows {rows}. Fill them in. {way_on}")
-    if len(factor.labels) < len(table):
-        repeated = [factor.labels[i] for i in np.flatnonzero(np.bincount(factor.codes) > 1)]
-        raise SympatryError(f"Ids are repeated in {where}: {listing(repeated)}. Give each row its own. {way_on}")
-    if totals := [name for name in factor.labels if names_a_total(name)]:
+    if len(set(names)) < len(names):
+        repeated = listing(sorted(set(ids[ids.duplicated()])))
+        raise SympatryError(f"Ids are repeated in {where}: {repeated}. Give each row its own. {way_on}")
+    if totals := totals_among(names):
         raise SympatryError(f"The row {listing(totals)} of the {title} holds totals, not an observation. Remove it.")
     name = table.index.name if column is None else None if column in ROW_NAME_HEADERS else column
     if table.shape[1] and table.columns[0] in ROW_NAME_HEADERS:
         table = table.iloc[:, 1:]
-    return table.set_axis(pd.Index(np.array(factor.labels, dtype=object)[factor.codes], name=name))
+    return table.set_axis(ids.rename(name))
 
 
 def check_ids_are_not_measurements(ids: Collection[str], column: str) -> None:
@@ -74,21 +80,23 @@ def check_ids_are_not_measurements(ids: Collection[str], column: str) -> None:
 
 def match(ids: "pd.Index[str]", offered: "pd.Index[str]", what: str, title: str, allow_extra: bool = False) -> Ints:
     """For each id of the species table, its position in another table that must have the same ids."""
+    if ids.equals(offered):
+        return np.arange(len(ids))
     wanted = ids.tolist()
     positions = {name: i for i, name in enumerate(offered.tolist())}
     found = {name: positions.pop(name) for name in wanted if name in positions}
     absent = [name for name in wanted if name not in found]
-    spellings = Counter(map(_loosely, [*absent, *positions]))
-    spare = {_loosely(name): name for name in positions}
+    spellings = Counter(map(loosely, [*absent, *positions]))
+    spare = {loosely(name): name for name in positions}
     for name in absent:
-        if spellings[_loosely(name)] == 2 and _loosely(name) in spare:
-            found[name] = positions.pop(spare.pop(_loosely(name)))
+        if spellings[loosely(name)] == 2 and loosely(name) in spare:
+            found[name] = positions.pop(spare.pop(loosely(name)))
     if len(found) < len(wanted) or (positions and not allow_extra):
         raise _mismatch([name for name in absent if name not in found], list(positions), what, title)
     return np.array([found[name] for name in wanted], dtype=np.intp)
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     # R's read.csv puts dots for the spaces in a header, and trees put underscores.
     spaced = name if NUMBER.fullmatch(name) else name.replace("_", " ").replace(".", " ")
     return " ".join(spaced.casefold().split())

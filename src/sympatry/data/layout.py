@@ -45,13 +45,14 @@ class Row:
         return any(NUMBER_LIKE.fullmatch(cell) or (cell and cell in MISSING) for cell in self.cells)
 
 
-def find_layout(text: str) -> Layout:
+def find_layout(text: str, separator: str | None = None) -> Layout:
     declared = _DECLARATION.match(text)
     lines = [match[0] for match in islice(re.finditer(r".*\n", text), _SAMPLED_LINES)]
     if declared:
         lines[0] = "\n"
     sample = "".join(lines)
-    candidates = declared[1] if declared else [mark for mark in _SEPARATORS if mark in sample or mark == ","]
+    known = declared[1] if declared else separator
+    candidates = known or [mark for mark in _SEPARATORS if mark in sample or mark == ","]
     splits = {mark: split_rows(sample, mark) for mark in candidates}
     separator = max(splits, key=lambda mark: (_regular_rows(splits[mark]), mark == "," and _width(splits[mark]) == 1))
     rows = splits[separator]

@@ -50,7 +50,7 @@ def read_source(source: Any, sites: pd.DataFrame) -> Neighbours:
         if array.ndim != 2:
             raise SympatryError("Neighbours in a list or an array are pairs of areas, or the rows of a square matrix.")
         source = pd.DataFrame(array)
-    table = load_table(source, [])
+    table = load_table(source, [], "neighbours")
     headers = [label(header) for header in table.columns]
     lowered, first = [header.lower() for header in headers], int(headers[0] in ROW_NAME_HEADERS)
     if "from" in lowered and "to" in lowered:
@@ -78,7 +78,7 @@ def _names_its_rows(table: pd.DataFrame, headers: list[str]) -> bool:
 def _from_edges(table: pd.DataFrame, pair: list[int], source: Any, sites: pd.DataFrame) -> Neighbours:
     headers = [header for header in table.columns[pair] if isinstance(header, str)]
     if not isinstance(source, pd.DataFrame) and any(dtype.kind != "i" for dtype in table.dtypes.iloc[pair]):
-        table = load_table(source, headers)  # as numbers, the areas 1.10 and 1.1 would be one
+        table = load_table(source, headers, "neighbours")  # as numbers, the areas 1.10 and 1.1 would be one
     ends = [table.iloc[:, position] for position in pair]
     factor = as_factor(pd.concat(ends if all(map(holds_numbers, ends)) else [end.astype(object) for end in ends]))
     words = (cells for _, cells in sites.items() if not holds_numbers(cells))
@@ -109,7 +109,7 @@ def _from_square_table(table: pd.DataFrame, source: Any, sites: pd.DataFrame) ->
     rows = None if isinstance(table.index, pd.RangeIndex) else [label(name) for name in table.index]
     if table.shape[1] == len(table) + 1:
         at = int(np.argmin([holds_numbers(cells) for _, cells in table.items()]))  # the words, else the first
-        names = table if isinstance(source, pd.DataFrame) else load_table(source, [table.columns[at]])
+        names = table if isinstance(source, pd.DataFrame) else load_table(source, [table.columns[at]], "neighbours")
         rows, table = [label(name) for name in names.iloc[:, at]], table.iloc[:, np.arange(table.shape[1]) != at]
     headers = [label(header) for header in table.columns]
     if len(headers) != len(table):

@@ -1,24 +1,26 @@
 """A survey: species by site, with the tables of sites and traits aligned to it."""
 
+import os
 import warnings
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from os import PathLike
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Floats, Ints, Mask
+from sympatry.arrays import Ints, Mask
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns, as_factor, holds_numbers
-from sympatry.data.ids import ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, match
+from sympatry.data.ids import id_column, indexed, match
 from sympatry.data.neighbour_sources import read_neighbours
 from sympatry.data.neighbours import Neighbours
+from sympatry.data.sources import File, as_file, with_options
+from sympatry.data.species import Arrangement, from_matrix, is_matrix, read_species
 from sympatry.data.tables import TableSource, as_names, load_table, with_categories
-from sympatry.data.totals import names_a_total
-from sympatry.data.trees import Relatedness, read_tree
+from sympatry.data.trees import Relatedness, is_newick_text, read_tree
 from sympatry.errors import SympatryError, SympatryWarning, listing, suggestion
 
 
@@ -34,7 +36,7 @@ class Survey:
     """One row for each column of `species`, in the same order."""
     neighbours: Neighbours | None = None
     tree: Relatedness | None = None
-    site_file: Path | None = None
+    site_file: File | None = None
 
     def __repr__(self) -> str:
         traits = "" if self.traits is None else f"; trait columns {listing(self.traits.columns)}"
@@ -45,9 +47,9 @@ class Survey:
     def check_labels(self, columns: Iterable[str]) -> None:
         """Refuse groups whose labels became one when the site file was read as numbers."""
         decimal = [name for name in columns if name in self.sites and self.sites[name].dtype.kind == "f"]
-        if not decimal or self.site_file is None or not self.site_file.is_file():
+        if not decimal or self.site_file is None or not os.path.isfile(self.site_file):
             return
-        spelt, read = load_table(self.site_file, decimal), load_table(self.site_file, [])
+        spelt, read = (load_table(self.site_file, names, "sites") for names in (decimal, []))
         for name in decimal:
             if name in read and len(as_factor(spelt[name]).labels) > len(as_factor(read[name]).labels):
                 raise SympatryError(
@@ -140,104 +142,98 @@ class Survey:
 
 
 def read_survey(
-    species: TableSource | None = None,
+    species: "TableSource | np.ndarray[Any, Any] | None" = None,
     sites: TableSource | None = None,
     traits: TableSource | None = None,
     tree: object = None,
     neighbours: object = None,
     id: str | None = None,
     categorical: str | Iterable[str] = (),
+    *,
+    species_in_rows: bool | None = None,
+    long: Sequence[str] | None = None,
+    unlisted: float | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Survey:
-    """Read the tables of a survey, from paths or DataFrames, and join them by name.
+    """Read the tables of a survey, from files or frames, and join them by name.
 
-    Site ids are the `id` column, else a DataFrame's named index, else the first column. The site and
-    trait columns named in `categorical` become factors even if they hold numbers.
+    id: the column of site ids; else they are a DataFrame's named index, or the first column.
+    categorical: site and trait columns that are factors even if they hold numbers.
+    species_in_rows, long: the layout of the species table, where the names do not show it. `long` names its columns
+        of sites, species and values, and `unlisted` is the value of a pair that has no row: 0 or NaN.
+    encoding, decimal: as in `File`, for all the files.
     """
     if species is None and (sites is None or traits is not None or tree is not None):
         raise SympatryError("A survey needs a species table, or a site table alone.")
+    given: list[Any] = [species, sites, traits, neighbours]
+    species, sites, traits, neighbours = (with_options(each, encoding=encoding, decimal=decimal) for each in given)
+    tree = tree if is_newick_text(tree) else with_options(tree, encoding=encoding, decimal=decimal)
     factors = as_names(categorical)
-    site_table = None if sites is None else load_table(sites, factors)
-    if species is None:
-        assert sites is not None and site_table is not None
-        column = id_column(site_table, id)
-        # Areas may be visited many times, and then the rows need no ids.
-        if neighbours is not None and id is None and column is not None and not _are_ids(site_table, column):
+    site_table = None if sites is None else load_table(sites, factors, "sites")
+    trait_table = None if traits is None else load_table(traits, factors, "traits")
+    said, listed, responses = Arrangement(id, species_in_rows, long, unlisted), False, None
+    if species is not None and not is_matrix(species):
+        responses, listed = read_species(cast(TableSource, species), said, site_table, trait_table)
+    if sites is not None and site_table is not None:
+        column = id_column(site_table, id, [] if responses is None else [responses.index.name])
+        # Areas may be visited many times, and a matrix has no ids to match. Then the rows need none.
+        if responses is None and (neighbours is not None or species is not None) and _lacks_ids(site_table, id, column):
             site_table = site_table.reset_index(drop=True)
         else:
             site_table = indexed(site_table, sites, column, "site table")
-        responses = pd.DataFrame(index=site_table.index, columns=pd.Index([], dtype=str), dtype=float)
-    else:
-        responses = _read_species(species, id, site_table)
-        if sites is None or site_table is None:
-            site_table = pd.DataFrame(index=responses.index)
-        else:
-            column = id_column(site_table, id, [responses.index.name])
-            site_table = indexed(site_table, sites, column, "site table")
-            site_table = site_table.iloc[match(responses.index, site_table.index, "sites", "site table")]
-    site_table = _with_ids(site_table, responses.index)
+    if traits is not None and trait_table is not None:
+        trait_table = indexed(trait_table, traits, _trait_ids(trait_table, responses), "trait table")
 
-    trait_table = None if traits is None else _read_traits(traits, responses.columns, factors)
+    if responses is None and species is not None:
+        responses = from_matrix(species, *(None if each is None else each.index for each in (site_table, trait_table)))
+    elif responses is None:
+        assert site_table is not None
+        responses = pd.DataFrame(index=site_table.index, columns=pd.Index([], dtype=str), dtype=float)
+    elif site_table is not None:
+        responses = _at_all_sites(responses, site_table.index, unlisted) if listed else responses
+        site_table = site_table.iloc[match(responses.index, site_table.index, "sites", "site table")]
+    site_table = _with_ids(pd.DataFrame(index=responses.index) if site_table is None else site_table, responses.index)
+    if trait_table is not None:
+        order = match(responses.columns, trait_table.index, "species", "trait table", allow_extra=listed)
+        trait_table = _with_ids(trait_table.iloc[order], responses.columns)
+        trait_table = with_categories(trait_table, [name for name in factors if name in trait_table.columns])
+
     trait_names = () if trait_table is None else trait_table.columns
     # A name that neither table has is left for the site table to refuse.
     site_factors = [name for name in factors if name in site_table.columns or name not in trait_names]
     graph = None if neighbours is None else read_neighbours(neighbours, site_table)
-    file = None if sites is None or isinstance(sites, pd.DataFrame) else Path(sites).expanduser().resolve()
+    file = None
+    if isinstance(sites, str | PathLike):
+        file = replace(file := as_file(sites), path=os.path.abspath(file))
     site_table = with_categories(site_table, site_factors)
     related = None if tree is None else read_tree(tree, responses.columns, trait_table)
     return Survey(responses.set_axis(site_table.index), site_table, trait_table, graph, related, file)
 
 
-def _are_ids(table: pd.DataFrame, column: str) -> bool:
+def _lacks_ids(table: pd.DataFrame, id: str | None, column: str | None) -> bool:
+    if id is not None or column is None:
+        return False
     cells = Columns(table).cells(column)
-    return cells.is_unique and not cells.hasnans
+    return not cells.is_unique or cells.hasnans
 
 
-def _read_traits(source: TableSource, species: "pd.Index[str]", factors: list[str]) -> pd.DataFrame:
-    table = load_table(source, factors)
-    naming = (header for header, cells in table.items() if not holds_numbers(cells) and species.isin(cells).all())
-    table = indexed(table, source, id_column(table, None, list(islice(naming, 1))), "trait table")
-    table = _with_ids(table.iloc[match(species, table.index, "species", "trait table")], species)
-    return with_categories(table, [name for name in factors if name in table.columns])
+def _trait_ids(table: pd.DataFrame, responses: pd.DataFrame | None) -> str | None:
+    words = () if responses is None else (pair for pair in table.items() if not holds_numbers(pair[1]))
+    naming = (header for header, cells in words if responses is not None and responses.columns.isin(cells).all())
+    return id_column(table, None, list(islice(naming, 1)))
 
 
-def _read_species(source: TableSource, id: str | None, sites: pd.DataFrame | None) -> pd.DataFrame:
-    table = load_table(source, [])
-    column = id_column(table, id, [] if sites is None else _likely_id_headers(sites))
-    table = indexed(table, source, column, "species table")
-    if id is None and column and sites is None:
-        check_ids_are_not_measurements(table.index.tolist(), column)
-    table.columns = pd.Index([label(header) for header in table.columns])
-    if table.index.name in table.columns:
-        table = table.drop(columns=table.index.name)
-    names = table.columns
-    if not len(names):
-        raise SympatryError("The species table has ids but no species. It needs one column for each species.")
-    if "" in names:
-        raise SympatryError("A column of the species table has values but no name. Name it or remove it.")
-    if names.has_duplicates:
-        repeated = listing(names[names.duplicated()].unique())
-        raise SympatryError(f"The species table has more than one column for {repeated}. Merge or rename them.")
-    if totals := [name for name in names[[0, -1]].unique() if names_a_total(name)]:
-        raise SympatryError(f"The column {listing(totals)} of the species table holds totals. Remove it.")
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in table.dtypes):
-        values = table.to_numpy(dtype=float)
-    else:
-        values = _species_as_numbers(table)
-    if np.isinf(values).any():
-        row, position = np.argwhere(np.isinf(values))[0]
-        raise SympatryError(f"Species {names[position]!r} is infinite at site {table.index[row]!r}. Correct that cell.")
-    return pd.DataFrame(values, index=table.index, columns=names, copy=True)
-
-
-def _likely_id_headers(sites: pd.DataFrame) -> list[Hashable]:
-    return [sites.index.name, *[header for header in sites.columns if header not in ROW_NAME_HEADERS][:1]]
-
-
-def _species_as_numbers(table: pd.DataFrame) -> Floats:
-    try:
-        return np.column_stack([Columns(table, "site").numbers(name) for name in table.columns])
-    except SympatryError as error:
-        raise SympatryError(f"In the species table, every column but the ids must be a species. {error}") from error
+def _at_all_sites(responses: pd.DataFrame, sites: "pd.Index[str]", unlisted: float | None) -> pd.DataFrame:
+    """A long table's sites in the site table's order, with those at which it lists nothing."""
+    places = match(responses.index, sites, "sites", "site table", allow_extra=True)
+    if len(places) < len(sites) and unlisted is None:
+        raise SympatryError(
+            f"The long species table has no row for the sites {listing(sites.delete(places))}. If they were surveyed "
+            "and found empty, say unlisted=0. Otherwise remove them from the site table."
+        )
+    ordered = responses.set_axis(places).reindex(range(len(sites)), fill_value=unlisted or 0.0)
+    return ordered.set_axis(sites.rename(responses.index.name))
 
 
 def _with_ids(table: pd.DataFrame, ids: "pd.Index[str]") -> pd.DataFrame:

@@ -7,12 +7,21 @@ import pandas as pd
 
 from sympatry.errors import SympatryError
 
-_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|yhteensä|合計):?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|yhteensä|合計|総計|計|total geral|totalsumma|kaikki yhteensä):?",
+    re.IGNORECASE,
+)
 
 
 def names_a_total(name: str) -> bool:
     # Three capitals are as likely to be the code of a site or a species.
     return name != "SUM" and bool(_TOTAL.fullmatch(name))
+
+
+def totals_among(names: list[str]) -> list[str]:
+    whole = "\n".join(names).lower()
+    suspect = any(word in whole for word in ("total", "sum", "soma", "gesamt", "yhteensä", "計"))
+    return [name for name in names if names_a_total(name)] if suspect else []
 
 
 def check_no_totals_row(table: pd.DataFrame, name: str) -> None:

@@ -1,9 +1,10 @@
 """How species are related: from a Newick tree, taxonomy columns or a correlation matrix."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,16 @@ import pandas as pd
 from sympatry.arrays import Floats, Ints
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns, holds_numbers
-from sympatry.data.delimited import read_text
 from sympatry.data.ids import match
 from sympatry.data.newick import parse_newick
+from sympatry.data.r_files import SUFFIXES as R_SUFFIXES
+from sympatry.data.r_files import r_tree
+from sympatry.data.sources import as_file, read_bytes, read_text
 from sympatry.data.tables import load_table
 from sympatry.errors import SympatryError, listing, within
+from sympatry.limits import check_memory
 
+_TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xls", ".ods", ".parquet")
 _SHORTEST = 1e-7  # of the tree's depth; a shorter inner branch is no branch
 
 
@@ -48,17 +53,43 @@ def read_tree(source: Any, species: "pd.Index[str]", traits: pd.DataFrame | None
     """`source` is a Newick file or text, a correlation matrix (a DataFrame or CSV file), or a list of trait columns."""
     if isinstance(source, list | tuple):
         return _from_taxonomy(source, traits)
-    if isinstance(source, str | PathLike) and not str(source).lower().endswith((".csv", ".tsv")):
-        if isinstance(source, str) and source.lstrip().startswith(("(", "[")):
-            parents, lengths, names = parse_newick(source)
-        else:
-            with within("file", str(source)):
-                parents, lengths, names = parse_newick(read_text(Path(source).expanduser()))
-        if np.isnan(lengths[1:]).any():
-            raise SympatryError("Some branches of the tree have no length. Give them lengths, or use taxonomy columns.")
-        tips = np.array(list(names))[_positions(species, list(names.values()), "tree")]
-        return _from_branches(parents, lengths, tips, species)
-    return _from_matrix(load_table(source, []), species)
+    if is_newick_text(source):
+        parents, lengths, names = parse_newick(source)
+    elif isinstance(source, str | PathLike) and not str(as_file(source).path).lower().endswith(_TABLES):
+        with within("file", str(file := as_file(source))):
+            if file.suffix not in R_SUFFIXES:
+                parents, lengths, names = parse_newick(read_text(file))
+            elif isinstance(phylo := r_tree(file, read_bytes(file)), dict):
+                parents, lengths, names = _from_phylo(phylo)
+            else:
+                return _from_matrix(load_table(file, [], "tree"), species)
+    else:
+        return _from_matrix(load_table(source, [], "tree"), species)
+    if np.isnan(lengths[1:]).any():
+        raise SympatryError("Some branches of the tree have no length. Give them lengths, or use taxonomy columns.")
+    tips = np.array(list(names))[_positions(species, list(names.values()), "tree")]
+    return _from_branches(parents, lengths, tips, species)
+
+
+def is_newick_text(source: object) -> bool:
+    return isinstance(source, str) and source.lstrip().startswith(("(", "[")) and not os.path.isfile(source)
+
+
+def _from_phylo(phylo: dict[str, Any]) -> tuple[Ints, Floats, dict[int, str]]:
+    """As `parse_newick` gives a tree. ape numbers the tips from one, then the root, then the other nodes."""
+    tips, edges = list(map(str, phylo["tip.label"])), np.asarray(phylo["edge"], int).reshape(-1, 2).tolist()
+    children: dict[int, list[tuple[int, float]]] = {}
+    for (parent, child), length in zip(edges, phylo.get("edge.length", repeat(np.nan)), strict=False):
+        children.setdefault(parent, []).append((child, length))
+    nodes, parents, lengths = [len(tips) + 1], [-1], [np.nan]
+    for position, node in enumerate(nodes):
+        for child, length in children.pop(node, ()):
+            nodes.append(child)
+            parents.append(position)
+            lengths.append(length)
+    if any(length < 0 or length >= 1e100 for length in lengths):
+        raise SympatryError("A branch length of the tree is negative or infinite.")
+    return np.array(parents), np.array(lengths), {i: tips[n - 1] for i, n in enumerate(nodes) if 0 < n <= len(tips)}
 
 
 def _positions(species: "pd.Index[str]", names: list[str], title: str) -> Ints:
@@ -122,6 +153,7 @@ def _from_matrix(table: pd.DataFrame, species: "pd.Index[str]") -> Relatedness:
     if table.shape[1] > len(table):  # the rows' names are in a column: the first that holds text
         words = (name for name, cells in table.items() if not holds_numbers(cells))
         table = table.set_index(next(words, table.columns[0]))
+    check_memory(80.0 * len(species) ** 2, "A correlation matrix of these species", "Give a tree in its place.")
     rows, columns = (_positions(species, list(names), "correlation matrix") for names in (table.index, table.columns))
     matrix = np.column_stack([Columns(table).numbers(label(name)) for name in table.columns[columns]])[rows]
     if not (np.allclose(matrix, matrix.T, atol=1e-6) and np.allclose(matrix.diagonal(), 1, atol=1e-6)):

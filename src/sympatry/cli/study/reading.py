@@ -10,7 +10,7 @@ import pandas as pd
 
 from sympatry.cli.study.keys import SWITCH, TABLE, TEXT, TEXTS, WHOLE, Value, check_keys
 from sympatry.cli.study.kinds import Fitter, prepare, selections_among
-from sympatry.data.delimited import read_text
+from sympatry.data.sources import read_text
 from sympatry.data.survey import Survey, read_survey
 from sympatry.data.tables import as_names, load_table, read_table
 from sympatry.errors import SympatryError, within
