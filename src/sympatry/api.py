@@ -1,15 +1,17 @@
 """`Model`: the one entry to every community, hierarchical and spatial model."""
 
-import secrets
 import time
+from os import PathLike
 from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, load_table
-from sympatry.engines.mcmc.runner import Run, whole_number
+from sympatry.engines.mcmc.checkpoints import Checkpoint
+from sympatry.engines.mcmc.runner import Run, chosen_seed, whole_number
 from sympatry.errors import SympatryError, suggestion
+from sympatry.limits import check_memory
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.specification import Specification
@@ -32,6 +34,27 @@ def finished(result: Finished, started: float) -> Finished:
     result.seconds = time.perf_counter() - started
     result.warn()
     return result
+
+
+def _within_memory(setup: CommunitySetup) -> CommunitySetup:
+    """Both engines hold a few copies of the table, square blocks for each species, and products of the columns."""
+    rows, species = setup.y.shape
+    width = max([len(setup.terms), *(level.columns.stop for level in setup.levels)])
+    check_memory(
+        8.0 * (3 * rows * species + (6 * species + rows) * width**2),
+        f"A model with {width:,} coefficients and loadings for each of {species:,} species",
+        "Use fewer terms, levels or factors.",
+    )
+    return setup
+
+
+def _data_of(setup: CommunitySetup | HierarchySetup) -> list[object]:
+    if isinstance(setup, CommunitySetup):
+        survey = setup.survey
+        tables, graph = [survey.species, survey.sites, survey.traits, survey.tree], survey.neighbours
+    else:
+        tables, graph = [setup.table], setup.neighbours
+    return [*tables, None if graph is None else (graph.areas, graph.edges)]
 
 
 class Model(Specification):
@@ -59,7 +82,7 @@ class Model(Specification):
             return HierarchySetup(self, load_table(data, self.parsed.labels), None)
         data.check_labels(self.parsed.labels)
         if response is None:
-            return CommunitySetup(self, data)
+            return _within_memory(CommunitySetup(self, data))
         species = [name for name in response.columns if name in data.species and name not in data.sites]
         return HierarchySetup(self, data.sites.join(data.species[species]) if species else data.sites, data.neighbours)
 
@@ -89,11 +112,16 @@ class Model(Specification):
         warmup: int | None = None,
         seed: int | None = None,
         jobs: int | None = None,
+        checkpoint: str | PathLike[str] | None = None,
     ) -> CommunityPosterior | HierarchyPosterior:
-        """Sample the posterior: until converged, or for exactly `draws` a chain. `jobs` does not change the draws."""
+        """Sample the posterior: until converged, or for exactly `draws` a chain. `jobs` does not change the draws.
+
+        `checkpoint` is a file that keeps the run's progress. The same call continues an interrupted run, with the
+        draws of an unbroken one, and a call for more draws extends a finished one.
+        """
         started, setup = time.perf_counter(), self._setup(data)
-        seed = secrets.randbits(32) if seed is None else seed
-        run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, seed, jobs)
+        kept = None if checkpoint is None else Checkpoint(checkpoint, self.arguments(), _data_of(setup))
+        run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, chosen_seed(seed, kept), jobs, kept)
         if isinstance(setup, CommunitySetup):
             return finished(CommunityPosterior.of(self, setup, run), started)
         return finished(HierarchyPosterior.of(self, setup, run), started)

@@ -16,7 +16,7 @@ from sympatry.results.community_fit import CommunityFit
 from sympatry.results.community_posterior import CommunityPosterior
 from sympatry.results.hierarchy_fit import HierarchyFit
 from sympatry.results.hierarchy_posterior import HierarchyPosterior
-from sympatry.results.storage import Stored, read
+from sympatry.results.storage import Stored, damaged, read
 from sympatry.selection.model import restore as restore_selection
 from sympatry.sur.model import restore as restore_sur
 
@@ -48,9 +48,17 @@ _RESTORERS: dict[str, Callable[[Stored], Result]] = {
 
 def load(path: str | PathLike[str]) -> Result:
     """Open a file written by a result's `save`. It needs none of the original files."""
-    stored = read(Path(path).expanduser())
-    if stored.kind not in _RESTORERS:
-        raise SympatryError(f"{str(path)!r} holds a {stored.kind}, which this version cannot open. Upgrade sympatry.")
-    result = _RESTORERS[stored.kind](stored)
-    result.seconds = stored.facts["seconds"]
+    path = Path(path).expanduser()
+    try:
+        stored = read(path)
+        if stored.kind not in _RESTORERS:
+            raise SympatryError(
+                f"{str(path)!r} holds a {stored.kind}, which this version cannot open. Upgrade sympatry."
+            )
+        result = _RESTORERS[stored.kind](stored)
+        result.seconds = stored.facts["seconds"]
+    except SympatryError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise damaged(path) from error
     return result

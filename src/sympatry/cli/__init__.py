@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from sympatry import __version__
+from sympatry.cli.check import check
 from sympatry.cli.demo import demo
 from sympatry.cli.fit import fit
 from sympatry.cli.predict import predict
@@ -19,16 +20,17 @@ app = App(
     help="Joint species distribution models, by likelihood or by MCMC.",
     version=__version__,
     default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
-for command in (demo, fit, predict, run):
+for command in (demo, check, fit, predict, run):
     app.command(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     print_any_name()
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         usage = " ".join(["sympatry", *(error.command_chain or ()), "--help"])
@@ -37,7 +39,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SympatryError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("Error: This machine ran out of memory. Use a smaller model, or fewer draws or jobs.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. If it was sampling, the same command again continues the run.", file=sys.stderr)
+        return 130
     except BrokenPipeError:  # the reader, such as head, has had enough; Python would complain again on closing
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    return 0
+    return status if isinstance(status, int) else 0

@@ -1,12 +1,14 @@
 """`sympatry fit`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from sympatry.cli.one_response import named_priors, read_rows
-from sympatry.cli.outputs import check_outputs
+from sympatry.cli.outputs import CHECKPOINT, check_outputs, resuming
+from sympatry.cli.reading import Reading, column_names
 from sympatry.cli.terminal import cautions_once, typed
 from sympatry.errors import SympatryError
 
@@ -51,29 +53,32 @@ def fit(
     folds: str | None = None,
     by: str | None = None,
     force: bool = False,
+    checkpoint: Path | None = None,
+    scheduler: str | None = None,
+    reading: Reading | None = None,
 ) -> None:
     """Fit one model, print its summary, and write coefficients.csv, fit.nc and report.html.
 
     Parameters
     ----------
     species
-        A CSV file of sites by species; or, if the formula names a response, the one table that has it.
+        A table (CSV, Excel, Parquet or R) of sites by species; or, if the formula names a response, the one table that has it.
     formula
         Terms as in R, such as "~ pH + latent(2)".
     out
         The folder for the results.
     sites
-        A CSV file of the sites' covariates and groups.
+        A table of the sites' covariates and groups.
     family
         binomial, poisson, negative_binomial or gaussian.
     link
         For binomial, logit (the default) or probit.
     traits
-        A CSV file of the species' traits.
+        A table of the species' traits.
     trait_formula
         The traits on which the coefficients depend, such as "~ height".
     tree
-        A Newick file of the species' phylogeny, or a CSV file of their correlations.
+        A Newick file of the species' phylogeny, or a table of their correlations.
     id
         The column of site ids, if it is not the first.
     categorical
@@ -108,18 +113,24 @@ def fit(
         A column whose groups stay whole in the folds.
     force
         Replace earlier results.
+    checkpoint
+        For MCMC, the file from which a run continues; checkpoint.npz in the results' folder unless given.
+    scheduler
+        The address of a Dask scheduler on which to run the chains and folds.
     """
     from sympatry.api import Model
     from sympatry.data.survey import Survey, read_survey
     from sympatry.evaluation import cross_validate
     from sympatry.evaluation.folds import make_folds
+    from sympatry.parallel import cluster
     from sympatry.report.spreadsheet import write_csv
 
     texts = trait_formula, id, folds, by, trials, weights
     trait_formula, id, folds, by, trials, weights = (None if text is None else typed(text) for text in texts)
-    factors = [name.strip() for names in categorical or () for name in typed(names).split(",")]
+    factors, reading = column_names(categorical), reading or Reading()
     if method != "mcmc":
-        _refuse({"chains": chains, "draws": draws, "warmup": warmup}, "is for sampling. Add --method mcmc.")
+        sampling: dict[str, object] = {"chains": chains, "draws": draws, "warmup": warmup, "checkpoint": checkpoint}
+        _refuse(sampling, "is for sampling. Add --method mcmc.")
     if folds is None:
         _refuse({"by": by}, "keeps groups whole in folds. Add --folds, with their number.")
     if trait_formula is None:
@@ -145,20 +156,27 @@ def fit(
         )
     else:
         of_surveys: dict[str, object] = {"sites": sites, "traits": traits, "tree": tree, "id": id}
+        of_surveys |= {name.replace("_", "-"): value for name, value in reading.of_species().items()}
         _refuse(of_surveys, "is for a species table, but the formula has a response.")
     table, saved, report = (out.expanduser() / name for name in ("coefficients.csv", "fit.nc", "report.html"))
     check_outputs([table, saved, report], force)
 
-    with cautions_once() as show:
+    with cautions_once() as show, cluster(scheduler):
         data = (
-            read_survey(species, sites, traits, tree, id=id, categorical=factors)
+            read_survey(
+                species, sites, traits, tree, id=id, categorical=factors, **reading.of_files(), **reading.of_species()
+            )
             if model.parsed.response is None
-            else read_rows(model, species, neighbours, factors)
+            else read_rows(model, species, neighbours, factors, reading)
         )
         split = _number_or_column(folds)
         make_folds(data.sites if isinstance(data, Survey) else data, split, by, seed or 0)  # fails before a long fit
         result = (
-            model.sample(data, 4 if chains is None else chains, draws, warmup, seed, jobs)
+            resuming(
+                partial(model.sample, data, 4 if chains is None else chains, draws, warmup, seed, jobs),
+                checkpoint or saved.with_name(CHECKPOINT),
+                force,
+            )
             if method == "mcmc"
             else model.fit(data, method)
         )

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sympatry.cli.reading import Reading
 from sympatry.cli.terminal import typed
 from sympatry.errors import SympatryError
 
@@ -27,7 +28,10 @@ def named_priors(arguments: list[str]) -> dict[str, str]:
     return priors
 
 
-def read_rows(model: "Model", path: Path, neighbours: Path | None, factors: list[str]) -> "Survey | pd.DataFrame":
+def read_rows(
+    model: "Model", path: Path, neighbours: Path | None, factors: list[str], reading: Reading
+) -> "Survey | pd.DataFrame":
+    from sympatry.data.sources import with_options
     from sympatry.data.survey import read_survey
     from sympatry.data.tables import load_table, with_categories
 
@@ -37,8 +41,8 @@ def read_rows(model: "Model", path: Path, neighbours: Path | None, factors: list
         raise SympatryError(f"{areal[0]} needs to know which areas touch. Add --neighbours, with an edge list.")
     if neighbours is not None and not areal:
         raise SympatryError("--neighbours is for a formula with car(area) or bym2(area). Add one, or leave it out.")
-    table = with_categories(load_table(path, [*factors, *formula.labels]), factors)
-    return table if neighbours is None else read_survey(sites=table, neighbours=neighbours)
+    table = with_categories(load_table(with_options(path, **reading.of_files()), [*factors, *formula.labels]), factors)
+    return table if neighbours is None else read_survey(sites=table, neighbours=neighbours, **reading.of_files())
 
 
 def units_of(result: "Result") -> list[str]:

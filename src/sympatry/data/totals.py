@@ -8,7 +8,8 @@ import pandas as pd
 from sympatry.errors import SympatryError
 
 _TOTAL = re.compile(
-    r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|yhteensä|合計|総計|計|total geral|totalsumma|kaikki yhteensä):?",
+    r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|totalsumma|total geral"
+    r"|(kaikki )?yhteensä|合計|総計|計):?",
     re.IGNORECASE,
 )
 

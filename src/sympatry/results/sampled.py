@@ -1,6 +1,6 @@
 """What every posterior has: summaries of its draws, and the verdict on their convergence."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -35,7 +35,8 @@ class Sampled(Modelled):
     """The identified quantities on which convergence is judged."""
 
     def keep(self, chains: Draws, run: Run, thin: int) -> None:
-        self.chains, self.run, self.thin = chains, run, thin
+        # The checkpoint is of this run alone, and not of the folds that repeat its settings.
+        self.chains, self.run, self.thin = chains, replace(run, checkpoint=None), thin
         self._mixing: dict[str, Floats] = {}
         self._statistics: dict[str, Floats] = {}
 

@@ -97,8 +97,24 @@ def write(stored: Stored, path: Path) -> None:
     groups |= {f"tables/{name}": _encode(table) for name, table in stored.tables.items()}
     facts = json.dumps(stored.facts)
     header = {"sympatry_format": FORMAT_VERSION, "sympatry_version": __version__, "kind": stored.kind, "facts": facts}
+    # Built in memory, because HDF5 does not recover from a disk that fills while it writes.
+    content = xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **groups}).to_netcdf(
+        engine="h5netcdf", encoding={f"/{name}": _checksums(group) for name, group in groups.items()}
+    )
     with replacing(path) as temporary:
-        xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **groups}).to_netcdf(temporary, engine="h5netcdf")
+        temporary.write_bytes(content)
+
+
+def _checksums(group: "xr.Dataset") -> dict[Any, dict[str, Any]]:
+    """So that a damaged number is an error, and not a wrong estimate."""
+    arrays = group.data_vars.items()
+    return {
+        name: {"fletcher32": True} for name, array in arrays if array.ndim and array.size and array.dtype.kind in "iuf"
+    }
+
+
+def damaged(path: Path) -> SympatryError:
+    return SympatryError(f"{str(path)!r} is not a fit saved by sympatry, or it is damaged.")
 
 
 def read(path: Path) -> Stored:
@@ -109,12 +125,12 @@ def read(path: Path) -> Stored:
     try:
         with xr.open_datatree(path, engine="h5netcdf", phony_dims="access") as opened:
             tree = opened.load()
-        version = tree.attrs["sympatry_format"]
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
-        raise SympatryError(f"{str(path)!r} is not a fit saved by sympatry, or it is damaged.") from error
+        version = int(tree.attrs["sympatry_format"])
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        raise damaged(path) from error
     if version > FORMAT_VERSION:
         raise SympatryError(
-            f"{str(path)!r} was saved by sympatry {tree.attrs['sympatry_version']}. Upgrade to open it."
+            f"{str(path)!r} was saved by sympatry {tree.attrs.get('sympatry_version')}. Upgrade to open it."
         )
     nodes = dict(tree.children)
     tables = {name: _decode(node.to_dataset()) for name, node in nodes.pop("tables").children.items()}

@@ -1,11 +1,11 @@
 """`Selection`: a resource selection function as the user states it."""
 
-import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ import pandas as pd
 from sympatry.api import WARMUP, finished
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, load_table
-from sympatry.engines.mcmc.runner import Run
+from sympatry.engines.mcmc.checkpoints import Checkpoint
+from sympatry.engines.mcmc.runner import Run, chosen_seed
 from sympatry.errors import SympatryError, check_choice, listing
 from sympatry.formula import Expr, Formula, parse_formula
 from sympatry.formula.terms import Term
@@ -184,11 +185,14 @@ class Selection:
         warmup: int | None = None,
         seed: int | None = None,
         jobs: int | None = None,
+        checkpoint: str | PathLike[str] | None = None,
     ) -> SelectionPosterior:
-        """Sample the posterior: until converged, or for exactly `draws` a chain."""
-        started, seed = time.perf_counter(), secrets.randbits(32) if seed is None else seed
-        run = Run(chains, draws, WARMUP[HierarchySetup] if warmup is None else warmup, seed, jobs)
-        return finished(SelectionPosterior.of(Locations(self, self._read(data)), run), started)
+        """Sample the posterior: until converged, or for exactly `draws` a chain. `checkpoint` is as in `Model`."""
+        started, table = time.perf_counter(), self._read(data)
+        kept = None if checkpoint is None else Checkpoint(checkpoint, self.arguments(), table)
+        warmup = WARMUP[HierarchySetup] if warmup is None else warmup
+        run = Run(chains, draws, warmup, chosen_seed(seed, kept), jobs, kept)
+        return finished(SelectionPosterior.of(Locations(self, table), run), started)
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that differ from their defaults, as plain values."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -14,8 +15,8 @@ from sympatry.results.base import Result
 from sympatry.selection.model import Selection
 from sympatry.sur.model import SUR
 
-Fitter: TypeAlias = Callable[[Survey | pd.DataFrame, int, int | None], Result]
-"""From the data, the seed and the number of jobs to a result."""
+Fitter: TypeAlias = Callable[[Survey | pd.DataFrame, int, int | None, Path], Result]
+"""From the data, the seed, the number of jobs and the checkpoint to a result."""
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,16 @@ def _model(options: dict[str, Any]) -> Fitter:
     method, sampling = _take_method(options)
     model = Model(**options)
     if method == "mcmc":
-        return lambda data, seed, jobs: model.sample(data, seed=seed, jobs=jobs, **sampling)
-    return lambda data, seed, jobs: model.fit(data, method)
+        return lambda data, seed, jobs, checkpoint: model.sample(
+            data, seed=seed, jobs=jobs, checkpoint=checkpoint, **sampling
+        )
+    return lambda data, seed, jobs, checkpoint: model.fit(data, method)
 
 
 def _sur(options: dict[str, Any]) -> Fitter:
     method = options.pop("method", "auto")
     model = SUR(**options)
-    return lambda data, seed, jobs: model.fit(data, method)
+    return lambda data, seed, jobs, checkpoint: model.fit(data, method)
 
 
 def _selection(options: dict[str, Any]) -> Fitter:
@@ -57,8 +60,10 @@ def _selection(options: dict[str, Any]) -> Fitter:
         raise SympatryError(f"A selection function has no method {method!r}. {suggestion(method, ['auto', 'mcmc'])}")
     model = Selection(**options)
     if method == "mcmc":
-        return lambda data, seed, jobs: model.sample(data, seed=seed, jobs=jobs, **sampling)
-    return lambda data, seed, jobs: model.fit(data)
+        return lambda data, seed, jobs, checkpoint: model.sample(
+            data, seed=seed, jobs=jobs, checkpoint=checkpoint, **sampling
+        )
+    return lambda data, seed, jobs, checkpoint: model.fit(data)
 
 
 KINDS = {

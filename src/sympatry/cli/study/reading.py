@@ -10,7 +10,7 @@ import pandas as pd
 
 from sympatry.cli.study.keys import SWITCH, TABLE, TEXT, TEXTS, WHOLE, Value, check_keys
 from sympatry.cli.study.kinds import Fitter, prepare, selections_among
-from sympatry.data.sources import read_text
+from sympatry.data.sources import read_text, with_options
 from sympatry.data.survey import Survey, read_survey
 from sympatry.data.tables import as_names, load_table, read_table
 from sympatry.errors import SympatryError, within
@@ -21,6 +21,8 @@ _STUDY = {"title": TEXT, "out": TEXT, "by": TEXT, "seed": WHOLE, "jobs": WHOLE, 
 }
 _FILES = ("table", "species", "sites", "traits", "tree", "neighbours")
 _DATA = dict.fromkeys([*_FILES, "id"], TEXT) | {"categorical": TEXTS, "presence": SWITCH, "min_occurrences": WHOLE}
+_OF_FILES = {"encoding": TEXT, "decimal": TEXT}
+_DATA |= _OF_FILES | {"species_in_rows": SWITCH, "long": TEXTS, "unlisted": Value((int, float), "0 or nan")}
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Study:
             if "neighbours" in options:
                 return read_survey(sites=table, **options)
             as_text = [*text_columns(self.selections), *as_names(options.get("categorical", ()))]
+            table = with_options(table, **{key: options.pop(key, None) for key in _OF_FILES})
             return read_table(load_table(table, as_text), **options)
         presence, least = options.pop("presence", False), options.pop("min_occurrences", 0)
         survey = read_survey(**options)
@@ -64,7 +67,7 @@ def read_study(path: Path) -> Study:
             check_keys(data := top["data"], _DATA)
             if not data.keys() & {"table", "species", "sites"}:
                 raise SympatryError('Name the data: table = "plots.csv", or species and sites for a survey.')
-            if "table" in data and (others := sorted(data.keys() - {"table", "categorical", "neighbours"})):
+            if "table" in data and (others := sorted(data.keys() - {"table", "categorical", "neighbours", *_OF_FILES})):
                 raise SympatryError(f"{others[0]} is for a survey, so it cannot go with table. Leave one of them out.")
         if not top["models"]:
             raise SympatryError("It has no models. Add one under a heading such as [models.first].")

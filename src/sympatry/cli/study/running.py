@@ -1,11 +1,12 @@
 """Fits a study's models, evaluates them and writes the results."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from sympatry.cli.outputs import check_outputs
+from sympatry.cli.outputs import CHECKPOINT, check_outputs, resuming
 from sympatry.cli.study.reading import Study
 from sympatry.cli.terminal import announce
 from sympatry.data.columns import Columns
@@ -31,7 +32,8 @@ def run_study(study: Study, out: Path, force: bool, show: Callable[[str], None])
     for name, fitter in study.models.items():
         announce(f"Fitting {name}.")
         with within("model", name):
-            results[name] = fitter(data, study.seed, study.jobs)
+            checkpoint = files[name][0].with_name(CHECKPOINT)
+            results[name] = resuming(partial(fitter, data, study.seed, study.jobs), checkpoint, force)
     subjects = {", ".join(group): _evaluate(study, group) for group in _comparable(results)}
 
     tables: dict[Path, pd.DataFrame] = {}

@@ -1,16 +1,19 @@
-"""Advances chains side by side: in threads or processes, or one by one when that is sooner."""
+"""Advances chains side by side: in threads, processes or a cluster, or one by one when that is sooner."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
 
 from sympatry.arrays import Floats
+from sympatry.engines.mcmc.shared import Shared
 from sympatry.numerics.threads import one_blas_thread
+from sympatry.parallel import available, run_all
 
 Draws: TypeAlias = dict[str, Floats]
 Show: TypeAlias = Callable[[int, int], None]
@@ -19,6 +22,8 @@ Show: TypeAlias = Callable[[int, int], None]
 WORTH_SHARING = {True: 0.1, False: 2.5}
 """The seconds of work from which threads (for compiled chains) or processes repay their start."""
 _SECONDS_A_STRETCH = 1.5  # between looks at the progress bar and the keyboard
+_UNPACKED: dict[str, Shared] = {}
+"""In a worker, the groundwork of its latest run."""
 
 
 class Chain(Protocol):
@@ -53,7 +58,12 @@ def progress_bar() -> Iterator[Show]:
         yield lambda done, planned: bar.update(task, completed=done, total=planned)
 
 
-def _run(chain: Chain, batches: list[_Batch]) -> tuple[Chain, list[Draws], float]:
+class _Stretch(NamedTuple):
+    parts: list[Draws]
+    seconds_a_batch: float
+
+
+def _run(chain: Chain, batches: list[_Batch]) -> _Stretch:
     parts, started = [], time.perf_counter()
     # A proposal may overflow; its density is then not a number and it is refused.
     with one_blas_thread(), np.errstate(all="ignore"):
@@ -62,37 +72,79 @@ def _run(chain: Chain, batches: list[_Batch]) -> tuple[Chain, list[Draws], float
                 parts.append(chain.draw(count, thin))
             else:
                 chain.warm(rates)
-    return chain, parts, (time.perf_counter() - started) / len(batches)
+    return _Stretch(parts, (time.perf_counter() - started) / len(batches))
+
+
+def _run_in_worker(
+    token: str, parcel: bytes | None, state: bytes, batches: list[_Batch]
+) -> tuple[bytes, _Stretch] | None:
+    """None asks for the parcel: this worker is new, or has served another run since."""
+    if (shared := _UNPACKED.get(token)) is None:
+        if parcel is None:
+            return None
+        _UNPACKED.clear()
+        shared = _UNPACKED[token] = Shared.unpack(parcel)
+    stretch = _run(chain := shared.loads(state), batches)
+    return shared.dumps(chain), stretch
+
+
+def _joined(stretches: list[_Stretch]) -> Draws:
+    joined = {}
+    for name in stretches[0].parts[0] if stretches[0].parts else ():
+        values = np.concatenate([part[name] for stretch in stretches for part in stretch.parts])
+        joined[name] = values.reshape(len(stretches), len(values) // len(stretches), *values.shape[1:])
+    return joined
 
 
 class Team:
-    def __init__(self, chains: list[Chain], jobs: int | None, show: Show) -> None:
-        self.chains, self.jobs, self.show = chains, min(len(chains), jobs or cpu_count()), show
-        self.done, self.sharing = 0, False
+    def __init__(self, chains: list[Chain], shared: Shared, jobs: int | None) -> None:
+        self.chains, self.shared = chains, shared
+        self.prefer = "threads" if chains[0].compiled else "processes"
+        workers, self.same_memory = (1, True) if jobs == 1 else available(self.prefer)
+        self.jobs, self.sharing, self.delivered = min(len(chains), jobs or workers), False, False
+        self.on_cluster = jobs != 1 and not available("threads")[1]
+        """Even one worker or one chain then belongs there, and not on the machine that sends the work."""
         self.seconds_a_batch: float | None = None
 
-    def advance(self, warmup: int, count: int, thin: int) -> list[list[Draws]]:
-        """Each chain's draws, in parts."""
-        size, threaded = self.chains[0].batch, self.chains[0].compiled
-        rates, step = (np.arange(warmup) + 5.0) ** -0.6, max(size // thin, 1)
-        batches = [_Batch(rates[start : start + size], 0, 1) for start in range(0, warmup, size)]
-        batches += [_Batch(rates[:0], min(step, count - start), thin) for start in range(0, count, step)]
-        planned = self.done + warmup + count * thin
-        parts: list[list[Draws]] = [[] for _ in self.chains]
-        while batches:
+    def draws_a_batch(self, thin: int) -> int:
+        return max(self.chains[0].batch // thin, 1)
+
+    def advance(self, warmed: int, warmup: int, count: int, thin: int) -> Iterator[tuple[int, Draws]]:
+        """Finish the warm-up, then draw. After each stretch, gives its iterations of warm-up and its draws."""
+        size, step = self.chains[0].batch, self.draws_a_batch(thin)
+        warming, drawing = range(warmed, warmup, size), range(0, count, step)
+
+        def planned() -> Iterator[_Batch]:
+            for start in warming:
+                yield _Batch((np.arange(start, min(start + size, warmup)) + 5.0) ** -0.6, 0, 1)
+            for start in drawing:
+                yield _Batch(np.zeros(0), min(step, count - start), thin)
+
+        batches, left = planned(), len(warming) + len(drawing)
+        while left:
             # The first batch runs here: it compiles the kernels for any workers, and tells what a batch costs.
             length = 1
             if self.seconds_a_batch is not None:
                 length += int(_SECONDS_A_STRETCH * self.jobs / len(self.chains) / self.seconds_a_batch)
-                self.sharing |= self.seconds_a_batch * len(batches) * len(self.chains) > WORTH_SHARING[threaded]
-            stretch, batches = batches[:length], batches[length:]
-            parallel = Parallel(
-                self.jobs if self.sharing else 1, prefer="threads" if threaded else "processes", max_nbytes=None
-            )
-            chains, drawn, seconds = zip(*parallel(delayed(_run)(chain, stretch) for chain in self.chains), strict=True)
-            self.chains, self.seconds_a_batch = list(chains), min(seconds) + 1e-6
-            for earlier, new in zip(parts, drawn, strict=True):
-                earlier += new
-            self.done += sum(len(batch.rates) + batch.draws * batch.thin for batch in stretch)
-            self.show(self.done, planned)
-        return parts
+                worth = self.seconds_a_batch * left * len(self.chains) > WORTH_SHARING[self.same_memory]
+                self.sharing |= worth and (self.jobs > 1 or self.on_cluster)
+            stretch = list(islice(batches, length))
+            done = self._run_all(stretch)
+            left, self.seconds_a_batch = left - len(stretch), min(each.seconds_a_batch for each in done) + 1e-6
+            yield sum(len(batch.rates) for batch in stretch), _joined(done)
+
+    def _run_all(self, batches: list[_Batch]) -> list[_Stretch]:
+        if not self.sharing:
+            return [_run(chain, batches) for chain in self.chains]
+        if self.same_memory:
+            return run_all((partial(_run, chain, batches) for chain in self.chains), self.jobs, self.prefer)
+        done: dict[int, _Stretch] = {}
+        while waiting := [i for i in range(len(self.chains)) if i not in done]:
+            send = partial(_run_in_worker, self.shared.token, None if self.delivered else self.shared.parcel)
+            tasks = (partial(send, self.shared.dumps(self.chains[i]), batches) for i in waiting)
+            answers = run_all(tasks, self.jobs, self.prefer)
+            self.delivered = all(answers)
+            for i, answer in zip(waiting, answers, strict=True):
+                if answer:
+                    self.chains[i], done[i] = self.shared.loads(answer[0]), answer[1]
+        return [done[i] for i in range(len(self.chains))]

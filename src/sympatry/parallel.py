@@ -1,0 +1,63 @@
+"""Runs tasks through joblib: on this machine, or on whatever cluster joblib has been given."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
+
+from sympatry.errors import SympatryError
+
+Answer = TypeVar("Answer")
+
+_SECONDS_TO_CONNECT = 10
+
+
+def run_all(tasks: Iterable[Callable[[], Answer]], jobs: int | None, prefer: str = "threads") -> list[Answer]:
+    """The tasks' answers, in order. Make each with `functools.partial`.
+
+    A task carries its own arguments, because joblib would leave large ones on a single Dask worker, to die with it.
+    """
+    from joblib import Parallel, delayed
+
+    if not available("threads")[1]:
+        tasks = (partial(_alone, task) for task in tasks)
+    # Arrays are not mapped from files, since Numba would compile every kernel again for read-only ones.
+    return list(Parallel(jobs, prefer=prefer, max_nbytes=None)(delayed(task)() for task in tasks))
+
+
+def _alone(task: Callable[[], Answer]) -> Answer:
+    """A worker runs a fold's chains itself. Were it to wait for other workers, its death would orphan their tasks."""
+    from joblib import parallel_config
+
+    with parallel_config(backend="sequential"):
+        return task()
+
+
+def available(prefer: str) -> tuple[int, bool]:
+    """How many tasks can run at once, and whether they share this process's memory."""
+    from joblib.parallel import get_active_backend
+
+    backend, _ = get_active_backend(prefer=prefer)
+    workers = int(backend.effective_n_jobs(-1))
+    return workers, bool(getattr(backend, "supports_sharedmem", False))
+
+
+@contextmanager
+def cluster(scheduler: str | None) -> Iterator[None]:
+    """Within the block, chains, folds and resamples run on the Dask scheduler at this address, if there is one."""
+    if scheduler is None:
+        yield
+        return
+    from joblib import parallel_config
+
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise SympatryError('A cluster needs Dask. Install sympatry with the extra: pip install ".[dask]"') from error
+    try:
+        client = Client(scheduler, timeout=_SECONDS_TO_CONNECT)
+    except (OSError, ValueError) as error:
+        raise SympatryError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from error
+    with client, parallel_config(backend="dask", n_jobs=-1):
+        client.wait_for_workers(1)  # a queue may take long to start them
+        yield
