@@ -41,6 +41,10 @@ CASES = {
 SETTINGS = {"chains": 2, "warmup": 60, "seed": 3, "jobs": 1}
 
 
+def betas(posterior):
+    return getattr(posterior, "engine", posterior).chains["beta"]
+
+
 def assert_same_draws(first, second):
     first, second = (getattr(each, "engine", each) for each in (first, second))
     assert (first.chains.keys(), first.thin) == (second.chains.keys(), second.thin)
@@ -82,9 +86,9 @@ def test_a_run_that_is_stopped_or_extended_gives_the_draws_of_an_unbroken_one(ca
     resumed, stops = interrupted(lambda: sample(draws, "stopped"))
     assert stops >= 3
     assert_same_draws(resumed, unbroken)
-    assert sample(draws // 2 + 1, "extended").chains["beta"].shape[1] == draws // 2 + 1
+    assert betas(sample(draws // 2 + 1, "extended")).shape[1] == draws // 2 + 1
     assert_same_draws(sample(draws, "extended"), unbroken)
-    np.testing.assert_array_equal(sample(10, "extended").chains["beta"], unbroken.chains["beta"][:, :10])
+    np.testing.assert_array_equal(betas(sample(10, "extended")), betas(unbroken)[:, :10])
     assert_same_draws(sample(draws, "extended"), unbroken)
 
 

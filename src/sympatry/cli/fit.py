@@ -62,7 +62,7 @@ def fit(
     Parameters
     ----------
     species
-        A table (CSV, Excel, Parquet or R) of sites by species; or, if the formula names a response, the one table that has it.
+        A table of sites by species; or, if the formula names a response, the one table that has it.
     formula
         Terms as in R, such as "~ pH + latent(2)".
     out
