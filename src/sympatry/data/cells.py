@@ -20,8 +20,8 @@ ANSWERS = [("no", "yes"), ("n", "y"), ("f", "t"), ("ei", "kyllä"), ("nej", "ja"
 ANSWERS += [("false", "true"), ("いいえ", "はい"), ("無", "有")]
 """Pairs of words that are levels in any letter case, and 0 and 1 where numbers are needed."""
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-# Anything that was meant as a number, whether or not it can be read safely: 1,234 or 12 % or 1 200.
-NUMBER_LIKE = re.compile(r"[-+\u2212]?[$€£]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s*[%€]?")
+# Anything that was meant as a number, whether or not it can be read safely: 1,234 or 12 % or 1 200 or (3).
+NUMBER_LIKE = re.compile(r"\(?[-+\u2212\uff0d]?[$€£]?[.,]?\d[\d.,\uff0e'\u2019\s]*([eE][-+]?\d+)?\s*[%€]?[-)]?")
 ZERO_PADDED = re.compile(r"0[0-9]+")
 # 1,234 and 1.234 are a thousand times apart in different countries.
 THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -30,7 +30,7 @@ _WHOLE_WITH_POINT = re.compile(r"-?[0-9]+\.00?")
 
 def tidy(text: str) -> str:
     """Text without stray spaces, and with accents encoded one way."""
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.strip().replace("\xa0", " "))
 
 
 def label(value: object) -> str:
@@ -49,7 +49,9 @@ def labels_of(values: list[Any]) -> list[str]:
         return list(map(str, values))
     if set(map(type, values)) == {str} and list(map(str.strip, values)) == values:
         whole = "\n".join([*values, ""])
-        if unicodedata.is_normalized("NFC", whole) and not any(end in whole for end in (".0\n", ".00\n", ":00\n")):
+        if unicodedata.is_normalized("NFC", whole) and not any(
+            end in whole for end in (".0\n", ".00\n", ":00\n", "\xa0")
+        ):
             return values
     return list(map(label, values))
 

@@ -149,6 +149,8 @@ class Columns:
             else "Store plain numbers, with no thousands separator or unit (1,234 could mean 1234 or 1.234), "
             "or give the file's decimal mark with decimal="
         )
+        if words and np.flatnonzero(np.isin(factor.codes, words)).tolist() == [0]:
+            advice = "Correct that cell or leave it empty. If its row holds units, remove the row"
         return SympatryError(
             f"The {self.called(name)} should hold numbers but has the text "
             f"{listing(factor.labels[i] for i in shown)} for {self.rows(np.isin(factor.codes, shown))}. "
@@ -205,5 +207,7 @@ def _meant_as_numbers(factor: Factor) -> bool:
     numeric = np.array([bool(NUMBER_LIKE.fullmatch(level)) for level in factor.labels])
     if not numeric.any() or all(map(str.isdigit, factor.labels)) or any(map(ZERO_PADDED.fullmatch, factor.labels)):
         return False
+    if numeric.sum() > 2:  # measurements, however many of them are below a limit of detection
+        numeric |= [level.startswith(("<", ">")) for level in factor.labels]
     counts = np.bincount(factor.codes + 1)[1:] * [level not in MISSING for level in factor.labels]
     return bool(2 * counts[numeric].sum() >= counts.sum())

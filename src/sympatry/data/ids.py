@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable
 from difflib import get_close_matches
 from itertools import islice
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,12 +33,20 @@ def id_column(table: pd.DataFrame, given: str | None, likely: Iterable[Hashable]
     for header in likely:
         if header in headers and header not in ROW_NAME_HEADERS and Columns(table).cells(str(header)).is_unique:
             return str(header)
+    if headers[0] not in ROW_NAME_HEADERS and holds_numbers(first := table.iloc[:, 0]) and not _could_be_ids(first):
+        named = [header for header in headers if header.lower().removesuffix("_id") in ID_HEADERS]
+        if named and Columns(table).cells(named[0]).is_unique:
+            return named[0]
     if len(headers) > 1 and headers[0] in ROW_NAME_HEADERS and holds_numbers(table.iloc[:, 0]):
         # R and pandas write row numbers in front of the real ids, unless the numbers are the ids.
         second = table.iloc[:, 1]
         if headers[1].lower().removesuffix("_id") in ID_HEADERS or (not holds_numbers(second) and second.is_unique):
             return headers[1]
     return headers[0]
+
+
+def _could_be_ids(cells: "pd.Series[Any]") -> bool:
+    return cells.is_unique and not cells.hasnans
 
 
 def indexed(table: pd.DataFrame, source: TableSource, column: str | None, title: str) -> pd.DataFrame:
@@ -59,8 +68,9 @@ def indexed(table: pd.DataFrame, source: TableSource, column: str | None, title:
         rows = listing(np.flatnonzero(empty) + 1)
         raise SympatryError(f"Ids are missing in {where}, in data rows {rows}. Fill them in. {way_on}")
     if len(set(names)) < len(names):
+        long = " If it has a row for each site and species, name its columns with long=." * ("species" in title)
         repeated = listing(sorted(set(ids[ids.duplicated()])))
-        raise SympatryError(f"Ids are repeated in {where}: {repeated}. Give each row its own. {way_on}")
+        raise SympatryError(f"Ids are repeated in {where}: {repeated}. Give each row its own. {way_on}{long}")
     if totals := totals_among(names):
         raise SympatryError(f"The row {listing(totals)} of the {title} holds totals, not an observation. Remove it.")
     name = table.index.name if column is None else None if column in ROW_NAME_HEADERS else column

@@ -18,6 +18,8 @@ SPECIES_HEADERS = frozenset(
     | {f"{kind} {word}" for kind in ("species", "taxon", "otu", "asv") for word in ("id", "name", "code")}
     | {"scientific name", "scientificname"}
 )
+_VALUE_HEADERS = ("value", "count", "abundance", "cover", "biomass", "presence", "n")
+_MOST_COLUMNS = 30
 
 
 def long_columns(
@@ -28,7 +30,11 @@ def long_columns(
         if isinstance(given, str) or len(set(given)) != len(given) or len(given) not in (2, 3):
             raise SympatryError("long= names the columns of sites, species and values: ['plot', 'taxon', 'cover'].")
         return [label(name) for name in given]
-    headers = [label(header) for header in table.columns[:5] if header not in ROW_NAME_HEADERS]
+    headers = [label(header) for header in table.columns[:_MOST_COLUMNS] if header not in ROW_NAME_HEADERS]
+    if len(headers) > 3 and table.shape[1] <= _MOST_COLUMNS:  # dates, observers and remarks may stand beside them
+        roles = [id] if id else [*ID_HEADERS, *(f"{name} id" for name in ID_HEADERS)], SPECIES_HEADERS, _VALUE_HEADERS
+        found = [[name for name in headers if name in role or loosely(name) in role] for role in roles]
+        headers = [names[0] for names in found] if all(len(names) == 1 for names in found) else []
     if len(headers) not in (2, 3) or len(set(headers)) < len(headers):
         return None
     cells = {name: Columns(table).cells(name) for name in headers}

@@ -7,6 +7,7 @@ import numpy as np
 from sympatry.arrays import Floats
 from sympatry.data.cells import MISSING, NUMBER, NUMBER_LIKE, THOUSANDS, TRUTH, ZERO_PADDED
 
+_PLAIN = str.maketrans("\u2212\uff0d\uff0e" + "".join(map(chr, range(0xFF10, 0xFF1A))), "--.0123456789")
 _LEAD = r"[-+]?[1-9][0-9]{0,2}"
 _SPACE = re.compile("[ \xa0\u202f\u2009'\u2019]")
 _SPACED = re.compile(rf"{_LEAD}({_SPACE.pattern}[0-9]{{3}})+([.,][0-9]+)?")
@@ -18,7 +19,7 @@ def as_numbers(cells: list[str], usual: str, declared: bool) -> Floats | None:
     numbers = np.full(len(cells), np.nan)
     if not all(NUMBER_LIKE.fullmatch(cell) or cell in MISSING or cell.lower() in TRUTH for cell in cells):
         return None
-    cells = [cell.replace("\u2212", "-") for cell in cells]
+    cells = [cell.translate(_PLAIN) for cell in cells]
     grouping = ("." if usual == "," else ",") if declared else _thousands_mark(cells)
     marks: dict[str, bool] = {}
     for i, cell in enumerate(cells):

@@ -10,7 +10,7 @@ import pandas as pd
 from sympatry.arrays import Floats
 from sympatry.data.cells import label, labels_of
 from sympatry.data.columns import Columns, holds_numbers
-from sympatry.data.ids import ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, loosely
+from sympatry.data.ids import ID_HEADERS, ROW_NAME_HEADERS, check_ids_are_not_measurements, id_column, indexed, loosely
 from sympatry.data.long_tables import SPECIES_HEADERS, long_columns, widen
 from sympatry.data.tables import TableSource, load_table
 from sympatry.data.totals import names_a_total
@@ -75,7 +75,9 @@ def from_matrix(matrix: Any, sites: "pd.Index[str] | None", species: "pd.Index[s
 
 
 def _likely_id_headers(sites: pd.DataFrame) -> list[Hashable]:
-    return [sites.index.name, *[header for header in sites.columns[:2] if header not in ROW_NAME_HEADERS][:1]]
+    first = [header for header in sites.columns[:2] if header not in ROW_NAME_HEADERS][:1]
+    named = [header for header in sites.columns if str(header).lower().removesuffix("_id") in ID_HEADERS]
+    return [sites.index.name, *first, *(header for header in named if not holds_numbers(Columns(sites).cells(header)))]
 
 
 def _has_species_in_rows(

@@ -9,19 +9,20 @@ from sympatry.errors import SympatryError
 
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|sum|summa|summe|soma|gesamt|totalt|totalsumma|total geral"
-    r"|(kaikki )?yhteensä|合計|総計|計):?",
+    r"|(kaikki )?yhteensä|合計|総計|計|mean|average|keskiarvo|medelvärde|média|平均):?",
     re.IGNORECASE,
 )
+_STEMS = ("total", "sum", "soma", "gesamt", "yhteensä", "計", "mean", "average", "keskiarvo", "medel", "média", "平均")
 
 
 def names_a_total(name: str) -> bool:
-    # Three capitals are as likely to be the code of a site or a species.
-    return name != "SUM" and bool(_TOTAL.fullmatch(name))
+    # A few capitals are as likely to be the code of a site or a species.
+    return name not in ("SUM", "MEAN") and bool(_TOTAL.fullmatch(name))
 
 
 def totals_among(names: list[str]) -> list[str]:
     whole = "\n".join(names).lower()
-    suspect = any(word in whole for word in ("total", "sum", "soma", "gesamt", "yhteensä", "計"))
+    suspect = any(word in whole for word in _STEMS)
     return [name for name in names if names_a_total(name)] if suspect else []
 
 
