@@ -9,7 +9,7 @@ from sympatry.families import FAMILIES, find_family
 from sympatry.model.observations import Observations
 from sympatry.numerics.quadrature import nodes_needed
 
-THETA = np.log([0.5])
+THETA = np.log([[0.5]])
 ETA = np.linspace(-4, 4, 81)[None]
 
 
@@ -36,6 +36,7 @@ def test_the_whole_registry_is_covered():
 def test_density_and_derivatives(kind, table):
     density, score, curvature = table.at(ETA, THETA)
     below, here, above = (log_density(kind, table.y, ETA + step) for step in (-1e-3, 0, 1e-3))
+    np.testing.assert_allclose(table.family.log_density(table.y, ETA, THETA[:, None]), here, atol=1e-9)
     assert density.sum() + table.normaliser(THETA) == pytest.approx(here.sum(), abs=1e-8)
     np.testing.assert_allclose(score, (above - below) / 2e-3, atol=2e-5)
     np.testing.assert_allclose(curvature, (2 * here - above - below) / 1e-6, atol=1e-4)
@@ -59,18 +60,18 @@ def test_expectations_under_a_normal_predictor(kind, family, table, variance):
         return integrate.quad_vec(lambda z: function(ETA + np.sqrt(variance) * z) * stats.norm.pdf(z), -12, 12)[0]
 
     np.testing.assert_allclose(ours, average(lambda eta: table.at(eta, THETA)[0]), atol=2e-4, rtol=1e-6)
-    means = family.link.expected(ETA, np.full(ETA.shape, variance))
+    means = family.expected(ETA, np.full(ETA.shape, variance), THETA)
     np.testing.assert_allclose(means, average(lambda eta: law(kind, eta).mean()), atol=1e-4, rtol=1e-6)
 
 
 def test_moments_cdf_deviance_and_draws(kind, family, table):
     mean, exact = family.link.mean(ETA), law(kind, ETA)
     np.testing.assert_allclose(mean, exact.mean(), rtol=1e-10, atol=1e-12)
-    np.testing.assert_allclose(family.variance(mean, THETA), exact.var(), rtol=1e-8)
-    np.testing.assert_allclose(family.cdf(table.y, mean, THETA), exact.cdf(table.y), atol=1e-10)
+    np.testing.assert_allclose(family.variance(ETA, THETA), exact.var(), rtol=1e-8)
+    np.testing.assert_allclose(family.cdf(table.y, ETA, THETA), exact.cdf(table.y), atol=1e-10)
     gained = family.deviance(table.y, mean, THETA) - family.deviance(table.y, family.link.mean(ETA / 2), THETA)
     lost = 2 * (log_density(kind, table.y, ETA / 2) - log_density(kind, table.y, ETA))
     np.testing.assert_allclose(gained, lost * (0.25 if kind == "gaussian" else 1), atol=1e-8)
-    draws = family.draw(np.random.default_rng(1), np.full(40_000, mean[0, 45]), THETA, np.ones(1))
+    draws = family.draw(np.random.default_rng(1), np.full(40_000, ETA[0, 45]), THETA, np.ones(1))
     points = np.linspace(-1, 4, 11)
     np.testing.assert_allclose((draws[:, None] <= points).mean(0), law(kind, ETA[0, 45]).cdf(points), atol=0.01)

@@ -49,6 +49,7 @@ def draw_prior(community, rng, rho):
             log_tau[level.columns] / 2
         )
 
+    size = community.observations.family.size
     theta_mean, theta_precision = 0.0, prior.theta_sd**-2
     if community.pooled:
         theta_mean, theta_precision = (
@@ -65,16 +66,16 @@ def draw_prior(community, rng, rho):
         precision,
         log_tau,
         scores,
-        (theta, theta_mean, theta_precision),
+        (theta[:, None][:, :size], np.full(size, theta_mean), np.full(size, theta_precision)),
     )
 
 
 def statistics(chain, kind, y):
-    community, laws, theta = chain.community, chain.laws, chain.dispersion.theta
+    community, laws, theta = chain.community, chain.laws, chain.dispersion.theta.sum(1)
     eta = chain.effects @ community.design(chain.scores) + community.offset
     deviations = chain.effects - community.traits @ laws.gamma
     values = [np.nansum(log_density(kind, y, eta, np.exp(theta)[:, None])), theta[0], theta.var(), eta.var()]
-    values += [chain.dispersion.mean**2, chain.dispersion.precision, np.sum(deviations @ laws.precision * deviations)]
+    values += [*chain.dispersion.mean**2, *chain.dispersion.precision, np.sum(deviations @ laws.precision * deviations)]
     values += [
         *chain.effects[0, : len(community.covariates)],
         *(laws.gamma[:, : len(community.covariates)] ** 2).sum(0),
@@ -109,7 +110,7 @@ def largest_z(kind, formula, replicates=700, **options):
             place = rng.integers(1, 101) * (rng.random() > (0.5 if prior.name == "hmsc" else 1 / 101))
         effects, gamma, precision, log_tau, scores, theta = draw_prior(community, rng, place / 100)
         eta = effects @ community.design(scores) + community.offset
-        y = law(kind, np.clip(eta, -30, 30), np.exp(theta[0])[:, None]).rvs(random_state=rng).astype(float)
+        y = law(kind, np.clip(eta, -30, 30), np.exp(theta[0].sum(1))[:, None]).rvs(random_state=rng).astype(float)
         if np.abs(y).max() > 300:  # choosing on the data alone leaves the test exact
             continue
         y[0, 0] = np.nan

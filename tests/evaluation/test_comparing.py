@@ -114,7 +114,7 @@ def test_count_models_share_one_deviance_and_other_families_have_none():
     data = survey(counts=True)
     fits = {family: sy.Model("~ x", family).fit(data) for family in ("poisson", "negative_binomial", "gaussian")}
     counts = sy.compare({name: fits[name] for name in ("poisson", "negative_binomial")}, folds=None)
-    y, size = data.species.to_numpy(), np.exp(-fits["negative_binomial"].theta())
+    y, size = data.species.to_numpy(), np.exp(-fits["negative_binomial"].theta()[:, 0])
 
     def density(mean):
         return stats.nbinom.logpmf(y, size, size / (size + mean)).sum(0)

@@ -1,14 +1,19 @@
 """The families of responses, by name."""
 
+from collections.abc import Mapping
+
 from sympatry.errors import SympatryError, listing, suggestion
-from sympatry.families.base import Family
+from sympatry.families.base import Family, Responses
 from sympatry.families.binomial import Binomial
 from sympatry.families.gaussian import Gaussian
+from sympatry.families.law import Law
 from sympatry.families.links import LINKS
+from sympatry.families.mixed import Mixed
 from sympatry.families.negative_binomial import NegativeBinomial
+from sympatry.families.parameters import FamilyParameter
 from sympatry.families.poisson import Poisson
 
-__all__ = ["FAMILIES", "Family", "find_family"]
+__all__ = ["FAMILIES", "Family", "FamilyParameter", "Law", "Mixed", "Responses", "find_families", "find_family"]
 
 _KINDS: tuple[type[Family], ...] = (Binomial, Poisson, NegativeBinomial, Gaussian)
 FAMILIES = {kind.name: kind for kind in _KINDS}
@@ -23,3 +28,15 @@ def find_family(name: str, link: str | None = None) -> Family:
     if link is not None and link not in kind.links:
         raise SympatryError(f"The {name} family has no link {link!r}. It takes {listing(kind.links)}.")
     return kind(LINKS[link or kind.links[0]])
+
+
+def find_families(given: str | Mapping[str, str], link: str | Mapping[str, str] | None) -> dict[str, Family]:
+    """One family, or those of a dict by species. `link` is a dict by family, or serves those that take it."""
+    names = [given] if not isinstance(given, Mapping) else list(given.values())
+    kinds = {family.name: family for family in map(find_family, names)}
+    if isinstance(link, Mapping):
+        if unknown := [name for name in link if name not in kinds]:
+            raise SympatryError(f"link= names {listing(unknown)}, but the model's families are {listing(kinds)}.")
+        return {name: find_family(name, link.get(name)) for name in kinds}
+    takers = [name for name, kind in kinds.items() if link in kind.links] or list(kinds)
+    return {name: find_family(name, link if name in takers else None) for name in kinds}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sympatry.arrays import Floats, Ints, Mask
-from sympatry.families.base import Family
+from sympatry.arrays import Floats, Mask
+from sympatry.families.base import ONE, Family, Responses
 
 
 class Counts(Family):
@@ -13,19 +13,18 @@ class Counts(Family):
     def valid(self, y: Floats) -> Mask:
         return np.asarray((y >= 0) & (y == np.round(y)))
 
-    def start(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
-        return np.log(((y * weight).sum(1) + 0.5) / (weight.sum(1) + 0.5)), np.zeros(len(y))
+    def start(self, data: Responses) -> tuple[Floats, Floats]:
+        return np.log(data.average(data.y, 1, 0.5)), np.zeros((len(data.y), self.size))
 
     def ends(self, y: Floats) -> tuple[Mask, Mask]:
         return y == 0, np.zeros(y.shape, bool)
 
-    def suits_single_precision(self, y: Floats) -> bool:
-        return bool(y.max() <= 2000)
+    def suits_single_precision(self, data: Responses) -> bool:
+        return bool(data.y.max() <= 2000)
+
+    def below(self, y: Floats, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
+        return self.cdf(np.ceil(y) - 1, eta, theta, trials)
 
 
-def tally(y: Floats, weight: Floats) -> tuple[Ints, Floats, Floats]:
-    """Each species' distinct positive counts with their total weight, so that log-gamma is taken once for each."""
-    species, rows = np.nonzero(y)
-    pairs, position = np.unique(y[species, rows] * len(y) + species, return_inverse=True)
-    times = np.bincount(position, weight[species, rows], len(pairs)).astype(float)
-    return (pairs % len(y)).astype(int), pairs // len(y), times
+def poisson_draws(rng: np.random.Generator, rate: Floats) -> Floats:
+    return np.asarray(rng.poisson(np.minimum(rate, 1e18)), dtype=float)

@@ -1,76 +1,141 @@
 """Turns a family's formula for one cell into a vectorised loop that every engine calls by its address.
 
-Because engines see only an address, each is compiled once, however many families there are.
+Because engines see only an address, each is compiled once, however many families there are. A kernel reads a run of
+cells (y, weight, extra, eta), whose meaning is the family's own, and the `values` that it made from one species' theta.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from sympatry.numerics.compiling import cached, intrinsic
+from sympatry.arrays import Floats, Ints
+from sympatry.numerics.compiling import cached, compiled, intrinsic
 
-Cell: TypeAlias = Callable[[float, float, float], tuple[float, float, float]]
-"""(y, eta, theta) to the log density (less its part free of eta), the score and the curvature (minus the second
+Values: TypeAlias = tuple[float, ...]
+Triple: TypeAlias = tuple[float, float, float]
+Cell: TypeAlias = Callable[[float, float, float, Values], Triple]
+"""(y, eta, extra, values) to the log density (less `Family.constant`), the score and the curvature (minus the second
 derivative)."""
 
 SCORE, DENSITY, CURVATURE = 0, 1, 2
 """How much a kernel computes; each includes those before it."""
 
 
+def as_kernel(loop: Callable[..., None], precision: str) -> Any:
+    """Compile a function of (size, wanted, y, weight, extra, eta, values, density, score, curvature)."""
+    signature = types.void(types.int64, types.int64, *[types.CPointer(getattr(types, precision))] * 8)
+    return cached(partial(numba.cfunc, signature), loop)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    cell: Cell
+    count: int = 1
+    """How many values `cell` takes."""
+
+    @property
+    def name(self) -> str:
+        return self.cell.__name__
+
+    def loop(self) -> Callable[..., None]:
+        cell, count = self.cell, self.count
+
+        def loop(
+            size: int,
+            wanted: int,
+            y: Any,
+            weight: Any,
+            extra: Any,
+            eta: Any,
+            given: Any,
+            out0: Any,
+            out1: Any,
+            out2: Any,
+        ) -> None:
+            values = to_fixed_tuple(numba.carray(given, count), count)  # in registers, where no store can change them
+            if wanted == SCORE:
+                for i in range(size):
+                    out1[i] = weight[i] * cell(y[i], eta[i], extra[i], values)[1]
+            elif wanted == DENSITY:
+                for i in range(size):
+                    value, slope, _ = cell(y[i], eta[i], extra[i], values)
+                    out0[i], out1[i] = weight[i] * value, weight[i] * slope
+            else:
+                for i in range(size):
+                    value, slope, bend = cell(y[i], eta[i], extra[i], values)
+                    out0[i], out1[i], out2[i] = weight[i] * value, weight[i] * slope, weight[i] * bend
+
+        return loop
+
+    def address(self, precision: str = "float64") -> int:
+        return int(_compiled(self, precision).address)
+
+
 @cache
-def _kernel(cell: Cell, precision: str) -> Any:
-    def loop(
-        size: int, wanted: int, y: Any, weight: Any, eta: Any, theta: Any, density: Any, score: Any, curvature: Any
-    ) -> None:
-        if wanted == SCORE:
-            for i in range(size):
-                score[i] = weight[i] * cell(y[i], eta[i], theta)[1]
-        elif wanted == DENSITY:
-            for i in range(size):
-                value, slope, _ = cell(y[i], eta[i], theta)
-                density[i], score[i] = weight[i] * value, weight[i] * slope
-        else:
-            for i in range(size):
-                value, slope, bend = cell(y[i], eta[i], theta)
-                density[i], score[i], curvature[i] = weight[i] * value, weight[i] * slope, weight[i] * bend
-
-    real = getattr(types, precision)
-    run = types.CPointer(real)
-    loop.__qualname__ = f"{cell.__name__}_{precision}"
-    return cached(partial(numba.cfunc, types.void(types.int64, types.int64, run, run, run, real, run, run, run)), loop)
+def _compiled(kernel: Kernel, precision: str) -> Any:
+    loop = kernel.loop()
+    loop.__qualname__ = f"{kernel.name}_{precision}"
+    return as_kernel(loop, precision)
 
 
-def kernel_address(cell: Cell, precision: str) -> int:
-    return int(_kernel(cell, precision).address)
+class Kernels:
+    """One for each species. Addresses are looked up when needed, because they differ between processes."""
+
+    def __init__(self, kernels: Sequence[Kernel]) -> None:
+        self.distinct = list(dict.fromkeys(kernels))
+        self.index = np.array([self.distinct.index(kernel) for kernel in kernels])
+
+    def addresses(self, precision: str = "float64") -> Ints:
+        return np.array([kernel.address(precision) for kernel in self.distinct]).take(self.index)
 
 
 @intrinsic
-def run_kernel(typing: Any, address: Any, wanted: Any, y: Any, weight: Any, eta: Any, theta: Any, out: Any) -> Any:
+def run_kernel(
+    typing: Any, address: Any, wanted: Any, y: Any, weight: Any, extra: Any, eta: Any, values: Any, out: Any
+) -> Any:
     """Evaluate one contiguous run of cells into out's rows: log density, score and curvature."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def view(position: int) -> Any:
             return context.make_array(signature.args[position])(context, builder, arguments[position])
 
-        outputs = view(6)
+        outputs = view(7)
         width = builder.extract_value(outputs.shape, 1)
-        values = [
+        passed = [
             view(2).nitems,
             context.cast(builder, arguments[1], wanted, types.int64),
-            view(2).data,
-            view(3).data,
-            view(4).data,
-            context.cast(builder, arguments[5], theta, y.dtype),
+            *(view(position).data for position in range(2, 7)),
             *(builder.gep(outputs.data, [builder.mul(width, width.type(row))]) for row in range(3)),
         ]
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), values)
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in passed])
+        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), passed)
         return context.get_dummy_value()
 
-    if all(array.layout == "C" and array.dtype == y.dtype for array in (y, weight, eta, out)):
-        return types.void(address, wanted, y, weight, eta, theta, out), generate
+    if all(array.layout == "C" and array.dtype == y.dtype for array in (y, weight, extra, eta, values, out)):
+        return types.void(address, wanted, y, weight, extra, eta, values, out), generate
     return None
+
+
+@compiled
+def _evaluate(
+    kernels: Ints, wanted: int, cells: tuple[Floats, Floats, Floats], eta: Floats, values: Floats, out: Floats
+) -> None:
+    y, weight, extra = cells
+    for j in range(len(eta)):
+        run_kernel(
+            kernels[j], wanted, y[j % len(y)], weight[j % len(weight)], extra[j % len(extra)], eta[j], values[j], out[j]
+        )
+
+
+def evaluate(kernels: Ints, wanted: int, cells: tuple[Floats, Floats, Floats], eta: Floats, values: Floats) -> Floats:
+    """(3, species, rows). A table of `cells` with fewer rows than there are species is used over and over."""
+    out = np.empty((len(eta), 3, eta.shape[1]))
+    _evaluate(kernels, wanted, cells, np.ascontiguousarray(eta), values, out)
+    return out.swapaxes(0, 1)

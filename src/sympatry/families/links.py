@@ -9,13 +9,15 @@ from scipy import special
 from sympatry.arrays import Floats
 from sympatry.numerics.compiling import compiled
 from sympatry.numerics.elementary import exp, log_logistic, log_normal_cdf
-from sympatry.numerics.quadrature import nodes_needed, normal_rule
+from sympatry.numerics.quadrature import normal_average
 
 
 class Link(ABC):
     name: ClassVar[str]
     smoothness: ClassVar[float] = 2.5
     """How many times the probit's variance a quadrature rule can span, since the logistic function bends slowly."""
+    variance: ClassVar[float] = np.pi**2 / 3
+    """For a link that is a quantile function, the variance of its law."""
 
     @abstractmethod
     def predictor(self, mean: Floats) -> Floats: ...
@@ -25,9 +27,7 @@ class Link(ABC):
 
     def expected(self, eta: Floats, variance: Floats) -> Floats:
         """The mean, averaged over a normal linear predictor."""
-        sd = np.sqrt(variance)
-        nodes, weights = normal_rule(int(nodes_needed(variance.max(initial=0))))
-        return np.asarray(sum(weight * self.mean(eta + node * sd) for node, weight in zip(nodes, weights, strict=True)))
+        return normal_average(self.mean, eta, variance)
 
 
 class Identity(Link):
@@ -83,6 +83,7 @@ class Logit(Link):
 class Probit(Link):
     name = "probit"
     smoothness = 1.0
+    variance = 1.0
 
     def predictor(self, mean: Floats) -> Floats:
         return np.asarray(special.ndtri(mean))

@@ -1,20 +1,20 @@
 """Counts with mean mu and variance mu + phi mu**2, where phi = exp(theta) is the dispersion."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import special
 
 from sympatry.arrays import Floats
-from sympatry.families.counts import Counts, tally
-from sympatry.families.kernel import Cell
+from sympatry.families.base import ONE, Responses
+from sympatry.families.counts import Counts, poisson_draws
+from sympatry.families.kernel import Kernel, Triple, Values
+from sympatry.families.parameters import FamilyParameter
 from sympatry.numerics.compiling import inlined
-from sympatry.numerics.elementary import exp, log_logistic
+from sympatry.numerics.elementary import log_logistic
 
 
 @inlined
-def negative_binomial(y: float, eta: float, theta: float) -> tuple[float, float, float]:
-    size = exp(-theta)
+def negative_binomial(y: float, eta: float, extra: float, values: Values) -> Triple:
+    theta, size = values[0], values[1]
     log_more, log_stop, more, stop = log_logistic(eta + theta)
     return y * log_more + size * log_stop, y * stop - size * more, (y + size) * more * stop
 
@@ -36,40 +36,47 @@ def _log_rising(size: Floats, count: Floats) -> Floats:
 
 class NegativeBinomial(Counts):
     name = "negative_binomial"
-    dispersion = "dispersion"
+    parameters = (
+        FamilyParameter("dispersion", "A count's variance is its mean plus dispersion times the squared mean."),
+    )
+    constant_varies = True
 
-    def cell(self, y: Floats) -> Cell:
-        return negative_binomial
+    def kernel(self, data: Responses) -> Kernel:
+        return Kernel(negative_binomial, 2)
 
-    def normaliser(self, y: Floats, weight: Floats) -> Callable[[Floats], Floats]:
-        species, count, times = tally(y, weight)
+    def kernel_values(self, theta: Floats) -> Floats:
+        return np.hstack([theta, np.exp(-theta)])
 
-        def total(theta: Floats) -> Floats:
-            size = np.exp(-theta)[species]
-            larger, smaller = np.maximum(size, count + 1), np.minimum(size, count + 1)
-            ways = _log_rising(larger, smaller - 1) - special.gammaln(smaller)
-            return np.bincount(species, times * ways, len(y)).astype(float)
+    def constant(self, y: Floats, theta: Floats, trials: Floats) -> Floats:
+        size = np.exp(-theta[..., 0])
+        larger, smaller = np.maximum(size, y + 1), np.minimum(size, y + 1)
+        return np.asarray(_log_rising(larger, smaller - 1) - special.gammaln(smaller))
 
-        return total
-
-    def theta_range(self, y: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    def theta_range(self, data: Responses) -> tuple[Floats, Floats]:
         """At the lower limit, the variance at the species' mean is a ten-thousandth above Poisson's.
 
         A species never seen has a low upper limit: any mean could explain its zeros, given a large enough dispersion.
         """
-        return -9.2 - np.logaddexp(self.start(y, weight)[0], 0), np.where((y * weight).any(1), 8.0, 0.0)
+        low, high = -9.2 - np.logaddexp(self.start(data)[0], 0), np.where((data.y * data.weight).any(1), 8.0, 0.0)
+        return low[:, None], high[:, None]
 
-    def variance(self, mean: Floats, theta: Floats) -> Floats:
-        return np.asarray(mean + np.exp(theta) * mean**2)
+    def variance(self, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
+        mean = self.link.mean(eta)
+        return np.asarray(mean + np.exp(theta[..., 0]) * mean**2)
 
     def deviance(self, y: Floats, mean: Floats, theta: Floats) -> Floats:
-        size = np.exp(-theta)
+        size = np.exp(-theta[..., 0])
         return np.asarray(2 * (special.rel_entr(y, mean) - (y + size) * np.log1p((y - mean) / (mean + size))))
 
-    def cdf(self, y: Floats, mean: Floats, theta: Floats) -> Floats:
-        size = np.exp(-theta)
-        return np.where(y < 0, 0.0, special.betainc(size, np.maximum(y, 0) + 1, size / (size + mean)))
+    def cdf(self, y: Floats, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
+        size = np.exp(-theta[..., 0])
+        count = np.floor(np.maximum(y, 0))
+        return np.where(y < 0, 0.0, special.betainc(size, count + 1, size / (size + self.link.mean(eta))))
 
-    def draw(self, rng: np.random.Generator, mean: Floats, theta: Floats, weight: Floats) -> Floats:
-        rate = rng.gamma(np.exp(-theta), mean * np.exp(theta))
-        return np.asarray(rng.poisson(np.minimum(rate, 1e18)), dtype=float)
+    def presence(self, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
+        size = np.exp(-theta[..., 0])
+        return np.asarray(-np.expm1(-size * np.log1p(self.link.mean(eta) / size)))
+
+    def draw(self, rng: np.random.Generator, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
+        size = np.exp(-theta[..., 0])
+        return poisson_draws(rng, rng.gamma(size, self.link.mean(eta) / size))

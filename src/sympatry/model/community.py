@@ -91,7 +91,7 @@ class Community:
 
     @property
     def dispersed(self) -> bool:
-        return self.observations.family.dispersion is not None
+        return self.observations.family.size > 0
 
     @cached_property
     def own(self) -> Mask:

@@ -9,13 +9,12 @@ import pandas as pd
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Design, RandomTerm, Units, check_rank
-from sympatry.model.checks import check_values
 from sympatry.model.community import Community, Level
 from sympatry.model.community_priors import COMMUNITY_PRIORS
 from sympatry.model.community_scale import WorkingScale
 from sympatry.model.kinship import Kinship
-from sympatry.model.observations import Observations
 from sympatry.model.rows import Rows, find_units, total_offset
+from sympatry.model.species_table import SpeciesTable
 from sympatry.model.specification import Specification
 
 
@@ -30,8 +29,8 @@ def _check_supported(model: Specification, survey: Survey) -> None:
             )
     if isinstance(model.priors, Mapping):
         raise SympatryError(f"For a species table, priors= is one of {listing(COMMUNITY_PRIORS)}.")
-    if model.trials is not None or model.weights is not None:
-        raise SympatryError("trials= and weights= are for one response. A binomial species table holds 0 and 1.")
+    if model.weights is not None:
+        raise SympatryError("weights= is for one response.")
     if not model.parsed.fixed:
         raise SympatryError("Each species needs an intercept or a covariate of its own. Remove the 0 or - 1.")
     if model.traits is not None and not model.pooling and not model.parsed.fixed.terms:
@@ -60,8 +59,8 @@ class CommunitySetup:
         survey = survey.take(slice(None))  # a view that later edits of the user's tables do not reach
         self.model, self.survey, formula = model, survey, model.parsed
         self.species: list[str] = survey.species.columns.tolist()
-        self.y = survey.species.to_numpy(float)
-        check_values(model.law, self.y, self.species, survey.sites, "site")
+        self.responses = SpeciesTable(model, survey)
+        self.family, self.y = self.responses.family, self.responses.y.T
         self.tree = survey.tree if model.pooling and model.phylogeny is not False else None
         self.prior = COMMUNITY_PRIORS[str(model.priors or "default")]
         traits = pd.DataFrame(index=survey.species.columns) if survey.traits is None else survey.traits
@@ -87,13 +86,14 @@ class CommunitySetup:
             levels.append(Level(units.index, len(units.labels), columns, shared))
         self.levels = tuple(levels)
         covariates = self.rows(survey.sites).covariates if like else self.design_values
-        offset, weight = total_offset(formula, survey.sites), np.ones(len(covariates))
+        offset, weight = total_offset(formula, survey.sites), self.responses.trials
         self.training = Rows(covariates, offset, weight, [units.index for units in self.units])
 
     def rows(self, table: pd.DataFrame, weighted: bool = False) -> Rows:
         covariates = np.hstack([design.matrix(table) for design in self.designs])
         found = [find_units(units, table) for units in self.units]
-        return Rows(covariates, total_offset(self.model.parsed, table), np.ones(len(table)), found)
+        trials = self.responses.trials_in(table, weighted)
+        return Rows(covariates, total_offset(self.model.parsed, table), trials, found)
 
     @cached_property
     def scale(self) -> WorkingScale:
@@ -103,22 +103,21 @@ class CommunitySetup:
             self.design_values,
             self.specific,
             self.traits.values,
-            self.y,
+            self.responses,
             self.training.offset,
         )
 
     @cached_property
     def community(self) -> Community:
-        model, scale, y, offset = self.model, self.scale, self.y.T, self.training.offset + self.scale.centre
-        if model.law.has_units:
-            y, offset = (y - offset) / scale.units[:, None], np.zeros_like(offset)
+        model, scale = self.model, self.scale
+        observations, offset = self.responses.observations(self.training.offset, scale.centres, scale.units)
         return Community(
-            observations=Observations(model.law, y),
+            observations=observations,
             covariates=np.ascontiguousarray((self.training.covariates @ scale.covariates).T),
             specific=self.specific,
             intercept=model.parsed.fixed.intercept,
             offset=offset,
-            traits=scale.trait_values / scale.multiples[:, None],
+            traits=scale.working_traits,
             has_traits=model.traits is not None,
             levels=self.levels,
             pooled=bool(model.pooling),

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from sympatry.arrays import Floats
 from sympatry.model.distributions import Distribution
 from sympatry.model.field import Field
@@ -33,5 +31,5 @@ class Hierarchy:
         return int(self.likelihood.covariates.shape[1])
 
     def theta(self, values: Floats) -> Floats:
-        """The log dispersion, which is the last of the hyperparameters' values."""
-        return np.log(values[..., -1]) if self.likelihood.dispersed else np.zeros(values.shape[:-1])
+        """From the hyperparameters' values."""
+        return self.likelihood.theta(values)

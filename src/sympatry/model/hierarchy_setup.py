@@ -58,12 +58,12 @@ class HierarchySetup:
         if hidden is not None:
             self.response = replace(self.response, y=np.where(hidden, np.nan, self.response.y))
         self.seen = ~np.isnan(self.response.y)
-        self.observations = Observations(model.law, self.response.y[None], self.response.weights * self.response.trials)
-        level, theta = model.law.start(self.observations.y, self.observations.cell_weights)
+        self.observations = Observations(model.law, self.response.y[None], self.response.weights, self.response.trials)
+        level, theta = self.observations.start
         self.level, self.scale = float(level[0]), 1.0
         """A typical eta, and the size of a large effect on it."""
         if model.law.has_units:
-            self.scale = float(np.std((self.response.y - offset)[self.seen]) or np.exp(theta[0]))
+            self.scale = float(np.std((self.response.y - offset)[self.seen]) or np.exp(theta[0, 0]))
 
         self.structures = [build_structure(term, table, neighbours, self.scale) for term in model.parsed.random]
         for structure in self.structures:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
-from sympatry.families.kernel import kernel_address
 from sympatry.model.field import Field, Layout
 from sympatry.model.observations import Observations
 from sympatry.numerics.compiling import compiled
@@ -92,7 +91,8 @@ def recentred(layout: Layout, quadratic: Quadratic, beta: Floats, u: Floats) -> 
 class Likelihood(ABC):
     """What both engines need of a likelihood. Its rows need not be independent."""
 
-    dispersed = False
+    theta_size = 0
+    """How many parameters the family has."""
     exact = False
     """Whether it is quadratic in (beta, u), and proportional to exp(-2 theta)."""
 
@@ -111,16 +111,24 @@ class Likelihood(ABC):
         return by_row @ self.covariates, u_slope
 
     @abstractmethod
-    def expand(self, beta: Floats, u: Floats, theta: float) -> Quadratic:
+    def expand(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
         """Around this point, less the normaliser."""
 
     @abstractmethod
-    def trace_slopes(self, beta: Floats, u: Floats, theta: float, covariance: Floats) -> tuple[Floats, Floats]:
+    def trace_slopes(self, beta: Floats, u: Floats, theta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The gradient in beta and u of trace(covariance `among_u`), for a covariance at the layout's entries."""
 
     @abstractmethod
-    def kernel(self) -> tuple[int, Floats, Floats]:
-        """For the sampler: the address of a kernel (see `families.kernel`), and the y and weight to give it."""
+    def kernel(self) -> tuple[int, Floats, Floats, Floats]:
+        """For the sampler: the address of a kernel (see `families.kernel`), and the y, weight and extra to give it."""
+
+    def kernel_values(self, theta: Floats) -> Floats:
+        """For each theta, the values to give the kernel."""
+        return np.zeros((len(theta), 1))
+
+    def theta(self, values: Floats) -> Floats:
+        """From the family's parameters, which are the last of these in the last axis."""
+        return values[..., :0]
 
     def normaliser(self, theta: Floats) -> Floats:
         """For each theta, the part of the log-likelihood that is free of eta."""
@@ -131,11 +139,11 @@ class IndependentRows(Likelihood):
     def __init__(self, observations: Observations, covariates: Floats, offset: Floats, field: Field) -> None:
         super().__init__(covariates, offset, field)
         self.observations = observations
-        self.dispersed, self.exact = observations.family.dispersion is not None, observations.family.has_units
+        self.theta_size, self.exact = observations.family.size, observations.family.is_normal
 
-    def _expand(self, beta: Floats, u: Floats, theta: float) -> Quadratic:
+    def _expand(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
         field = self.field
-        density, score, bend = self.observations.at(self.eta(beta, u)[None], np.array([theta]))[:, 0]
+        density, score, bend = self.observations.at(self.eta(beta, u)[None], theta[None])[:, 0]
         weighted = self.covariates * bend[:, None]
         across, among = np.zeros((len(beta), field.size)), np.zeros(len(field.times))
         _add_curvature((field.places, field.loads, field.row_slots), weighted, bend, across, among)
@@ -143,24 +151,37 @@ class IndependentRows(Likelihood):
 
     @cached_property
     def _sufficient(self) -> Quadratic:
-        return self._expand(np.zeros(self.covariates.shape[1]), np.zeros(self.field.size), 0.0)
+        return self._expand(np.zeros(self.covariates.shape[1]), np.zeros(self.field.size), np.zeros(1))
 
-    def expand(self, beta: Floats, u: Floats, theta: float) -> Quadratic:
+    def expand(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
         if not self.exact:
             return self._expand(beta, u, theta)
         value, *arrays = recentred(self.field.layout, self._sufficient, beta, u)
-        return Quadratic(value * math.exp(-2 * theta), *(array * math.exp(-2 * theta) for array in arrays))
+        precision = math.exp(-2 * theta[0])
+        return Quadratic(value * precision, *(array * precision for array in arrays))
 
-    def trace_slopes(self, beta: Floats, u: Floats, theta: float, covariance: Floats) -> tuple[Floats, Floats]:
+    def trace_slopes(self, beta: Floats, u: Floats, theta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         eta, leverages = self.eta(beta, u)[None], np.zeros(len(self.offset))
         _leverages(self.field.loads, self.field.row_slots, covariance, leverages)
-        below, above = (self.observations.at(eta + step, np.array([theta]))[2, 0] for step in (-_ETA_STEP, _ETA_STEP))
+        below, above = (self.observations.at(eta + step, theta[None])[2, 0] for step in (-_ETA_STEP, _ETA_STEP))
         return self.slopes(leverages * (above - below) / (2 * _ETA_STEP))
 
-    def kernel(self) -> tuple[int, Floats, Floats]:
-        return kernel_address(self.observations.cell, "float64"), self.observations.y[0], self.observations.weight[0]
+    def kernel(self) -> tuple[int, Floats, Floats, Floats]:
+        observations = self.observations
+        return (
+            int(observations.kernels.addresses()[0]),
+            observations.y[0],
+            observations.weight[0],
+            observations.extra[0],
+        )
+
+    def kernel_values(self, theta: Floats) -> Floats:
+        return np.array(self.observations.family.kernel_values(theta), order="C")
+
+    def theta(self, values: Floats) -> Floats:
+        return self.observations.family.theta_from(values[..., values.shape[-1] - self.theta_size :])
 
     def normaliser(self, theta: Floats) -> Floats:
-        if self.exact or not self.dispersed:  # one formula for all thetas at once
-            return np.broadcast_to(self.observations.normaliser(theta), theta.shape)
+        if self.exact or not self.observations.family.constant_varies:  # one formula for all thetas at once
+            return np.broadcast_to(self.observations.normaliser(theta), len(theta))
         return np.concatenate([self.observations.normaliser(value) for value in theta[:, None]])

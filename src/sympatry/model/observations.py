@@ -6,46 +6,44 @@ from functools import cached_property
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
-from sympatry.families import Family
-from sympatry.families.kernel import CURVATURE, DENSITY, kernel_address, run_kernel
+from sympatry.families import Family, Responses
+from sympatry.families.kernel import CURVATURE, DENSITY, Kernels, evaluate, run_kernel
+from sympatry.model.theta_layout import ThetaLayout
+from sympatry.numerics.batched import semidefinite
 from sympatry.numerics.compiling import compiled
 from sympatry.numerics.quadrature import rule_table
 
 EVERY = slice(None)
 _RUN = 512  # cells a kernel call, so that its buffers stay in the first-level cache
+_REMEMBERED = 10
 _SMALLEST_SD = 1e-3  # derivatives in the variance divide by the sd
 
 
 @compiled
-def _evaluate(kernel: int, wanted: int, y: Floats, weight: Floats, eta: Floats, theta: Floats, out: Floats) -> None:
-    for j in range(len(y)):
-        run_kernel(kernel, wanted, y[j], weight[j % len(weight)], eta[j], theta[j], out[j])
-
-
-@compiled
 def _integrate(
-    kernel: int,
-    cells: tuple[Floats, Floats, Floats, Floats],
-    theta: Floats,
+    kernels: Ints,
+    cells: tuple[Floats, Floats, Floats, Floats, Floats],
+    given: Floats,
     sizes: Ints,
     rules: tuple[Floats, Floats],
     out: Floats,
 ) -> None:
     """Gauss-Hermite expectations. Derivatives beyond the score come from Stein's lemma, so they match the rule."""
-    y, weight, mean, variance = cells
+    y, weight, extra, mean, variance = cells
     sds, etas, values = np.empty(_RUN), np.empty(_RUN), np.empty((3, _RUN))
     for j in range(len(y)):
         for start in range(0, y.shape[1], _RUN):
             run = slice(start, min(start + _RUN, y.shape[1]))
             size, centre, spread = run.stop - start, mean[j, run], variance[j, run]
             density, score, curvature = out[j, 0, run], out[j, 1, run], out[j, 2, run]
+            ys, weights, extras = y[j, run], weight[j % len(weight), run], extra[j % len(extra), run]
             for i in range(size):
                 sds[i] = np.sqrt(max(spread[i], _SMALLEST_SD**2))
             for node in range(sizes[j]):
                 z, share = rules[0][sizes[j], node], rules[1][sizes[j], node]
                 for i in range(size):
                     etas[i] = centre[i] + z * sds[i]
-                run_kernel(kernel, DENSITY, y[j, run], weight[j % len(weight), run], etas, theta[j], values)
+                run_kernel(kernels[j], DENSITY, ys, weights, extras, etas, given[j], values)
                 for i in range(size):
                     density[i] += share * values[0, i]
                     score[i] += share * values[1, i]
@@ -59,55 +57,91 @@ def _integrate(
 
 
 class Observations:
-    """Responses `y`, species by rows, with NaN where unobserved; `weight` is one value a row, or one a cell."""
+    """Responses, species by rows, with NaN where unobserved; `weight` and `trials` are one value a row, or one a cell.
 
-    def __init__(self, family: Family, y: Floats, weight: Floats | None = None) -> None:
-        self.family = family
-        missing = np.isnan(y)
-        self.weight = np.ones((1, y.shape[1])) if weight is None else np.array(weight, float, order="C", ndmin=2)
-        self.y = np.array(y, float, order="C")
-        if missing.any():
-            self.weight = np.ascontiguousarray(self.weight * ~missing)
-            self.y[missing] = y[~missing].min() if not missing.all() else 0
-        self.cell = family.cell(self.y)
+    `y`, `weight` and `extra` are as the family's kernel reads them. Theta is (species, slots).
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        y: Floats,
+        weight: Floats | None = None,
+        trials: Floats | None = None,
+        layout: ThetaLayout | None = None,
+    ) -> None:
+        self.family, self.data = family, Responses.of(family, y, weight, trials)
+        self.layout = layout or ThetaLayout(family, [str(j) for j in range(len(y))])
+        self.y, self.weight, self.extra = (np.ascontiguousarray(part) for part in family.kernel_tables(self.data))
+        self.kernels = Kernels(family.kernels(self.data))
+        self._recent: list[tuple[Floats, Floats]] = []
 
     @property
     def cell_weights(self) -> Floats:
         return np.broadcast_to(self.weight, self.y.shape)
 
-    def weights_of(self, species: slice) -> Floats:
-        """Weights that broadcast against these species' cells."""
-        return self.weight if len(self.weight) == 1 else self.weight[species]
+    def _tables(self, species: slice) -> tuple[Floats, Floats, Floats]:
+        weight, extra = (part if len(part) == 1 else part[species] for part in (self.weight, self.extra))
+        return self.y[species], weight, extra
 
     @cached_property
     def normaliser(self) -> Callable[[Floats], Floats]:
-        return self.family.normaliser(self.y, self.cell_weights)
+        return self.family.normaliser(self.data)
 
     @cached_property
     def theta_range(self) -> tuple[Floats, Floats]:
-        return self.family.theta_range(self.y, self.cell_weights)
+        low, high = self.family.theta_range(self.data)
+        return self.layout.agreed(low, np.minimum), self.layout.agreed(high, np.maximum)
+
+    @cached_property
+    def start(self) -> tuple[Floats, Floats]:
+        """A rough eta and theta for each species."""
+        eta, theta = self.family.start(self.data)
+        return eta, np.clip(self.layout.agreed(theta), *self.theta_range)
+
+    @cached_property
+    def has_closed_form(self) -> bool:
+        """Whether `expected` needs no quadrature."""
+        nothing = np.zeros(0)
+        return self.family.exact_expectation(nothing, nothing, nothing, np.zeros((0, self.family.size))) is not None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "normaliser"}
 
+    def kernel_values(self, theta: Floats) -> Floats:
+        """Remembered for the last few thetas, since every tile of a pass asks again."""
+        for known, values in self._recent:
+            if known.shape == theta.shape and (known == theta).all():
+                return values
+        values = np.array(self.family.kernel_values(theta), float, order="C")
+        self._recent = [(theta.copy(), values), *self._recent[:_REMEMBERED]]
+        return values
+
+    def safe(self, information: Floats) -> Floats:
+        """Blocks summed from cells' curvatures, made fit for a Newton step where some of those are negative."""
+        return information if self.family.log_concave else semidefinite(information)
+
+    def residuals(self, eta: Floats, theta: Floats, species: slice) -> Floats:
+        """Of about unit variance, and zero where nothing was observed."""
+        data = self.data.take(species)
+        return self.family.take(species).residuals(data, eta, theta[species]) * (data.weight > 0)
+
     def at(self, eta: Floats, theta: Floats, species: slice = EVERY, wanted: int = CURVATURE) -> Floats:
         """Log density (less the normaliser), score and curvature of each cell: (3, species, rows)."""
-        out = np.empty((len(eta), 3, eta.shape[1]))
-        kernel, eta = kernel_address(self.cell, "float64"), np.ascontiguousarray(eta)
-        _evaluate(kernel, wanted, self.y[species], self.weights_of(species), eta, theta[species], out)
-        return out.swapaxes(0, 1)
+        kernels, values = self.kernels.addresses()[species], self.kernel_values(theta)[species]
+        return evaluate(kernels, wanted, self._tables(species), eta, values)
 
     def expected(
         self, mean: Floats, variance: Floats, theta: Floats, nodes: Ints, species: slice = EVERY, outputs: int = 3
     ) -> list[Floats]:
         """`at`, averaged over a normal eta. With five outputs, the curvature's first two derivatives follow."""
-        y, weight = self.y[species], self.weights_of(species)
+        y, weight, extra = self._tables(species)
         exact = self.family.exact_expectation(y, mean, variance, theta[species, None])
         if exact is not None:
             return [weight * part for part in exact[:outputs]]
         out = np.zeros((len(y), outputs, y.shape[1]))
-        kernel = kernel_address(self.cell, "float64")
-        _integrate(kernel, (y, weight, mean, variance), theta[species], nodes[species], rule_table(), out)
+        kernels, values = self.kernels.addresses()[species], self.kernel_values(theta)[species]
+        _integrate(kernels, (y, weight, extra, mean, variance), values, nodes[species], rule_table(), out)
         return list(out.swapaxes(0, 1))
 
     def tiles(self, cells: int = 2**15) -> list[slice]:

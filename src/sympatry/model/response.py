@@ -1,16 +1,16 @@
 """Reads a model's one response, with its trials and weights, from a table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaln
 
 from sympatry.arrays import Floats, Mask
 from sympatry.data.columns import Columns, Factor
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Expr, evaluate
-from sympatry.model.checks import check_values
+from sympatry.model.checks import check_values, shares_of
 from sympatry.model.specification import Specification
 
 
@@ -21,14 +21,6 @@ class Response:
     """NaN where unobserved; with trials, the share of successes."""
     trials: Floats
     weights: Floats
-
-    def log_ways(self) -> float:
-        """The binomial coefficients' part of the log-likelihood."""
-        if (self.trials == 1).all():
-            return 0.0
-        successes = np.rint(self.y * self.trials)
-        ways = gammaln(self.trials + 1) - gammaln(successes + 1) - gammaln(self.trials - successes + 1)
-        return float(np.nansum(self.weights * ways))
 
 
 def _refuse(table: pd.DataFrame, wrong: Mask, what: str) -> None:
@@ -59,7 +51,8 @@ def observation_sizes(model: Specification, table: pd.DataFrame) -> Floats:
     response = model.parsed.response
     if response is not None and response.is_call("cbind"):
         return np.asarray(sum(evaluate(part, table, allow_missing=True) for part in response.arguments))
-    return _column(table, model.weights if model.law.has_units else model.trials)
+    assert not isinstance(model.trials, Mapping)
+    return _column(table, model.weights if model.law.is_normal else model.trials)
 
 
 def read_response(model: Specification, table: pd.DataFrame) -> Response:
@@ -76,12 +69,7 @@ def read_response(model: Specification, table: pd.DataFrame) -> Response:
     seen = ~np.isnan(y)
     _refuse(table, seen & ~((weights >= 0) & np.isfinite(weights)), "A weight must be a number, zero or more")
     if paired or model.trials is not None:
-        _refuse(
-            table, seen & ~((trials >= 0) & (trials == np.rint(trials))), "Trials must be a whole number, zero or more"
-        )
-        whole = (y >= 0) & (y <= trials) & (np.abs(y - np.rint(y)) < 1e-9)
-        _refuse(table, seen & ~whole, f"{str(outcome)!r} must count successes, from zero to the number of trials")
-        y = np.rint(y) / np.where(trials > 0, trials, np.nan)
+        y = shares_of(y[None], trials[None], [str(outcome)], Columns(table))[0]
     y = np.where(weights > 0, y, np.nan)
     checked = np.where(np.isnan(y), y, 0) if paired or model.trials is not None else y
     check_values(family, checked[:, None], [str(outcome)], table, "row")

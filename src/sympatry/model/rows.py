@@ -15,7 +15,7 @@ class Rows:
     """(rows, columns), on the user's scale."""
     offset: Floats
     weight: Floats
-    """The trials of a binomial row, or what divides a Gaussian row's variance."""
+    """The trials of a binomial row, or what divides a Gaussian row's variance; (species, rows) if they differ."""
     units: list[Ints]
     """For each random term, each row's unit, or -1 if it is new."""
     slopes: list[Floats] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Rows:
     def __getitem__(self, part: slice) -> "Rows":
         units, slopes = [units[part] for units in self.units], [slopes[part] for slopes in self.slopes]
         groups = [groups[part] for groups in self.groups]
-        return Rows(self.covariates[part], self.offset[part], self.weight[part], units, slopes, groups)
+        return Rows(self.covariates[part], self.offset[part], self.weight[..., part], units, slopes, groups)
 
 
 def total_offset(formula: Formula, table: pd.DataFrame) -> Floats:

@@ -6,29 +6,33 @@ from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
-from sympatry.errors import SympatryError, suggestion
-from sympatry.families import Family, find_family
+from sympatry.errors import SympatryError, listing, suggestion
+from sympatry.families import Family, Mixed, find_families
 from sympatry.formula import Formula, Terms, parse_formula
 from sympatry.model.community_priors import COMMUNITY_PRIORS
+
+EVERY_OTHER = "*"
 
 
 @dataclass(frozen=True, repr=False)
 class Specification:
     formula: str
-    family: str | None = None
-    link: str | None = None
+    family: str | Mapping[str, str] | None = None
+    link: str | Mapping[str, str] | None = None
     traits: str | None = None
     phylogeny: bool | None = None
     pooling: bool = True
     priors: str | Mapping[str, str] | None = None
-    trials: str | int | None = None
-    dispersion: str | None = None
+    trials: str | int | Mapping[str, str | int] | None = None
+    dispersion: str | Mapping[str, str] | None = None
     weights: str | None = None
+    cutoffs: str | Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.priors, Mapping):
-            object.__setattr__(self, "priors", MappingProxyType(dict(self.priors)))
-        elif self.priors is not None and self.priors not in tuple(COMMUNITY_PRIORS):
+        for field in fields(self):
+            if isinstance(given := getattr(self, field.name), Mapping):
+                object.__setattr__(self, field.name, MappingProxyType(dict(given)))
+        if not isinstance(self.priors, Mapping | None) and self.priors not in tuple(COMMUNITY_PRIORS):
             raise SympatryError(
                 f"There are no priors {self.priors!r}. {suggestion(str(self.priors), COMMUNITY_PRIORS)}"
             )
@@ -41,19 +45,41 @@ class Specification:
             raise SympatryError(f"pooling must be True or False, not {self.pooling!r}.")
         if self.phylogeny not in (None, True, False):
             raise SympatryError("phylogeny is True or False. Give the tree itself to read_survey(tree=...).")
-        if self.dispersion:
-            raise SympatryError("dispersion= is not supported. Leave it out.")
-        if not isinstance(self.trials, str | int | None) or not isinstance(self.weights, str | None):
+        self._check_family_options()
+        _ = self.trait_terms
+
+    def _check_family_options(self) -> None:
+        trials = self.trials.values() if isinstance(self.trials, Mapping) else [self.trials]
+        if not all(isinstance(one, str | int | None) for one in trials) or not isinstance(self.weights, str | None):
             raise SympatryError("weights= names a column, and trials= names a column or is a whole number.")
-        _ = self.law, self.trait_terms
+        if self.trials is not None and not any(law.has_trials for law in self.laws.values()):
+            raise SympatryError(f"trials= and cbind() are for family='binomial', not {listing(self.laws)}.")
+        sharing = {parameter.sharing for law in self.laws.values() for parameter in law.parameters}
+        for name in ("dispersion", "cutoffs"):
+            if not isinstance(given := getattr(self, name), str | Mapping | None):
+                raise SympatryError(f"{name}= is 'species', 'common', a column of the traits, or a dict of groups.")
+            if given is not None and name not in sharing:
+                raise SympatryError(f"{name}= does not apply to the family {listing(self.laws)}. Leave it out.")
+        by_species = [name for name in ("family", "trials") if isinstance(getattr(self, name), Mapping)]
+        by_species += [name for name in ("dispersion", "cutoffs") if getattr(self, name) is not None]
+        if by_species and self.parsed.response is not None:
+            raise SympatryError(
+                f"{by_species[0]}= as given is for a species table, but {self.formula!r} has one response."
+            )
 
     @cached_property
     def parsed(self) -> Formula:
         return parse_formula(self.formula)
 
     @cached_property
+    def laws(self) -> dict[str, Family]:
+        """The families that are named."""
+        return find_families(self.family or "gaussian", self.link)
+
+    @cached_property
     def law(self) -> Family:
-        return find_family(self.family or "gaussian", self.link)
+        """With a family for each species, one of each kind; a setup has them in the order of its species."""
+        return Mixed(list(self.laws.values())) if isinstance(self.family, Mapping) else next(iter(self.laws.values()))
 
     @cached_property
     def trait_terms(self) -> Terms:
@@ -74,7 +100,7 @@ class Specification:
         return partial(type(self), **self.arguments()), ()
 
     def __hash__(self) -> int:
-        return hash((self.formula, self.family))
+        return hash((self.formula, self.law.name))
 
     def __repr__(self) -> str:
         rest = (f", {name}={value!r}" for name, value in self.arguments().items() if name != "formula")

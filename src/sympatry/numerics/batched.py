@@ -64,6 +64,19 @@ def log_determinants(matrices: Floats) -> Floats:
     return np.asarray(-2 * np.log(np.diagonal(inverse_roots(matrices), axis1=1, axis2=2)).sum(1))
 
 
+def semidefinite(matrices: Floats) -> Floats:
+    """With any negative eigenvalues raised to zero."""
+    if matrices.shape[1] < 2:
+        return np.maximum(matrices, 0)
+    failed = ~np.isfinite(inverse_roots(matrices)[:, -1, -1]) & np.isfinite(matrices).all((1, 2))
+    if not failed.any():
+        return matrices
+    values, axes = np.linalg.eigh(matrices[failed])
+    repaired = matrices.copy()
+    repaired[failed] = (axes * np.maximum(values, 0)[:, None]) @ axes.swapaxes(1, 2)
+    return repaired
+
+
 def apply(matrices: Floats, vectors: Floats) -> Floats:
     """Each matrix times its own vector."""
     return np.asarray(np.einsum("bij,bj->bi", matrices, vectors))

@@ -1,5 +1,6 @@
 """Gauss-Hermite rules for expectations under a normal law."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -20,6 +21,13 @@ def normal_rule(size: int) -> tuple[Floats, Floats]:
 
 def nodes_needed(variance: Floats | float) -> Ints:
     return np.asarray(SIZES[np.searchsorted(_VARIANCES, variance)])
+
+
+def normal_average(function: Callable[[Floats], Floats], mean: Floats, variance: Floats) -> Floats:
+    """Of a function that bends no faster than the probit."""
+    sd = np.sqrt(variance)
+    nodes, weights = normal_rule(int(nodes_needed(variance.max(initial=0))))
+    return np.asarray(sum(weight * function(mean + node * sd) for node, weight in zip(nodes, weights, strict=True)))
 
 
 @cache

@@ -61,8 +61,8 @@ class Result(ABC):
         """The responses, laid out as `predict()` and on its scale. NaN is unobserved."""
 
     def theta(self) -> Floats:
-        """Each response's log dispersion, as `family` takes it."""
-        return np.zeros(self.observed().shape[1])
+        """Each response's parameters, as `family` takes them."""
+        return np.zeros((self.observed().shape[1], self.family.size))
 
     def weights(self) -> Floats:
         """How much each row counts in a deviance: its weight times its trials."""

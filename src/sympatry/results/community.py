@@ -27,7 +27,7 @@ class CommunityResult(Modelled):
 
     def describe(self, model: "Model", setup: CommunitySetup) -> None:
         """Name the quantities that both engines report."""
-        self.model, self.setup, self.family = model, setup, model.law
+        self.model, self.setup, self.family = model, setup, setup.family
         specific = setup.terms[: setup.specific]
         self.factors: dict[int, slice] = {}
         """For each latent term, by its position among the random terms, its part of the loadings."""
@@ -55,7 +55,7 @@ class CommunityResult(Modelled):
                 factors += names
         parameters += [f"sd({term} | species)" for term in specific if model.pooling]
         parameters += ["rho"] * (setup.tree is not None)
-        parameters += [f"{self.family.dispersion}[{name}]" for name in setup.species if self.family.dispersion]
+        parameters += setup.responses.layout.names
         self.labels |= {"factor": factors, "parameter": parameters}
 
     @abstractmethod
@@ -77,7 +77,16 @@ class CommunityResult(Modelled):
         return self.setup.survey.sites
 
     def observed(self) -> pd.DataFrame:
-        return self.setup.survey.species.copy()
+        species = self.setup.survey.species
+        return (
+            species.copy() if self.model.trials is None else pd.DataFrame(self.setup.y, species.index, species.columns)
+        )
+
+    def weights(self) -> Floats:
+        return self.setup.training.weight
+
+    def theta_of(self, parameters: Floats) -> Floats:
+        return self.setup.responses.layout.theta(parameters)
 
     def refit(self, rows: Ints) -> "CommunityResult":
         survey = self.setup.survey.take(rows)
@@ -89,7 +98,7 @@ class CommunityResult(Modelled):
         return self._fit_again(setup)
 
     def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
-        return self.linear_predictor(rows, draws, supported=self.family.link.name == "log")
+        return self.linear_predictor(rows, draws, supported=bool(self.law(rows).log_link.any()))
 
     def fixed_effect(self, rows: Rows, draws: Draws, columns: Ints | None = None) -> Floats:
         """The part of eta (draws, species, rows) from the covariates, or from some columns of their design."""
@@ -120,7 +129,7 @@ class CommunityResult(Modelled):
             added = effect.variance()
             if supported and effect.sds.any():
                 limit = supported_variance(effect.loadings[..., : effect.factors], draws[f"scores_{position}"])
-                added = np.minimum(added, limit[..., None])
+                added = np.where(self.law(rows).log_link, np.minimum(added, limit[..., None]), added)
             variance = variance + added
         return eta, variance
 
@@ -183,7 +192,7 @@ class CommunityResult(Modelled):
         unobserved = int(np.isnan(setup.y).sum())
         lines = [
             f"Model: {model.formula}" + (f", traits {model.traits}" if model.traits else ""),
-            f"Family: {self.family.name} with {self.family.link.name} link; "
+            f"Family: {self.family.describe()}; "
             + (f"species pooled, {setup.prior.name} priors" if model.pooling else "species not pooled"),
             f"Data: {len(self.table)} sites, {len(setup.species)} species"
             + (f", {unobserved} cells unobserved" if unobserved else ""),
@@ -201,9 +210,14 @@ class CommunityResult(Modelled):
 
     def store(self, kind: str, facts: dict[str, Any], groups: dict[str, dict[str, Labelled]]) -> Stored:
         survey = self.setup.survey
-        tables = {"species": survey.species, "sites": used_columns(survey.sites, self.model.parsed.columns)}
+        tables = {
+            "species": survey.species,
+            "sites": used_columns(survey.sites, [*self.model.parsed.columns, *self.setup.responses.site_columns]),
+        }
         if survey.traits is not None:
-            tables["traits"] = used_columns(survey.traits, self.model.trait_terms.columns)
+            tables["traits"] = used_columns(
+                survey.traits, [*self.model.trait_terms.columns, *self.setup.responses.trait_columns]
+            )
         if survey.tree is not None:
             groups = groups | {"tree": unlabelled(vars(survey.tree))}
         facts = facts | {"model": self.model.arguments(), "seconds": self.seconds}

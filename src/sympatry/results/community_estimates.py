@@ -8,23 +8,22 @@ from sympatry.engines.variational.information import Information
 from sympatry.model.community import Community
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.results.estimated import log_wald, wald
+from sympatry.results.family_parameters import theta_count, theta_estimates
 
 
 def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
     """Any leading axes are kept. Scores stay standard normal."""
     community, scale = setup.community, setup.scale
-    effects = (
-        working["effects"] * scale.multiples[:, None] if community.observations.family.has_units else working["effects"]
-    )
+    effects = working["effects"] * scale.multiples[:, None] if (scale.multiples != 1).any() else working["effects"]
     shared = [level.columns.start for level in community.levels if level.shared]
-    named = {"beta": scale.coefficients(effects)}
+    named = {"beta": scale.species_coefficients(effects)}
     if "gamma" in working and community.free[1:].any():
         named["gamma"] = scale.gamma(working["gamma"])
     if "gamma" in working and community.pooled:
         named["community"] = scale.coefficients(scale.trait_values.mean(0) @ working["gamma"])
     else:
         named["community"] = named["beta"].mean(-2)
-    parameters = [scale.unit * np.abs(effects[..., 0, shared])]
+    parameters: list[Floats] = [scale.unit * np.abs(effects[..., 0, shared])]
     if community.pooled:
         change = scale.unit * scale.covariates[: setup.specific, : setup.specific]
         spread = change @ np.linalg.inv(working["precision"])[..., : setup.specific, : setup.specific] @ change.T
@@ -32,8 +31,7 @@ def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
         parameters.append(np.sqrt(np.einsum("...cc->...c", named["V"])))
     if community.kinship:
         parameters.append(np.broadcast_to(working["rho"], (*effects.shape[:-2], 1)))
-    if community.dispersed:
-        parameters.append(scale.units * np.exp(working["theta"]))
+    parameters.append(community.observations.layout.parameters(working["theta"], scale.units))
     named["parameters"] = np.concatenate(parameters, axis=-1)
     if community.latent_levels:
         named["loadings"] = scale.unit * effects[..., community.latent_levels[0].columns.start :]
@@ -89,8 +87,8 @@ def tabulated(setup: CommunitySetup, information: Information, covariance: Float
         parts.append(log_wald(np.sqrt(point["V"].diagonal()), (2 * (learnt**2).sum(0) + 2) ** -0.5))
     if state.cavity:
         parts.append(np.clip(wald(np.array([state.cavity.rho]), np.array([state.cavity.rho_se])), 0, 1))
-    if community.dispersed:
-        parts.append(log_wald(point["parameters"][-community.species :], np.sqrt(covariance[:, -1, -1])))
+    among_theta = covariance[:, community.width :, community.width :]
+    parts.append(theta_estimates(community.observations.layout, state.theta, among_theta, scale.units))
     estimates["parameters"] = np.hstack(parts)
 
     if community.latent_levels:
@@ -107,8 +105,8 @@ def parameter_count(community: Community) -> int:
     """The parameters that are not integrated out, less the angles of the factors, which are arbitrary."""
     ranks = np.array([level.rank for level in community.latent_levels], int)
     if community.pooled:
-        own = sum(size * (size + 1) // 2 for size in (community.specific, *ranks)) + 2 * community.dispersed
+        own = sum(size * (size + 1) // 2 for size in (community.specific, *ranks))
         own += community.kinship is not None
     else:
-        own = community.species * (community.own.sum() + community.dispersed)
-    return int(community.free.sum() + own - (ranks * (ranks - 1) // 2).sum())
+        own = community.species * community.own.sum()
+    return int(community.free.sum() + own + theta_count(community) - (ranks * (ranks - 1) // 2).sum())

@@ -15,12 +15,14 @@ from sympatry.engines.variational.expectation import Integrator, Predictor
 from sympatry.engines.variational.information import COLLAPSED, Information
 from sympatry.engines.variational.state import Cavity, State
 from sympatry.errors import SympatryError, listing
+from sympatry.families import Law
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.community import CommunityResult, supported_variance
 from sympatry.results.community_estimates import fitted_laws, on_users_scale, parameter_count, tabulated
 from sympatry.results.estimated import NORMAL_DRAWS, Estimated
+from sympatry.results.family_parameters import theta_draws
 from sympatry.results.storage import Stored, unlabelled
 
 if TYPE_CHECKING:
@@ -42,8 +44,8 @@ class CommunityFit(CommunityResult, Estimated):
 
     @classmethod
     def of(cls, model: "Model", setup: CommunitySetup, method: str) -> "CommunityFit":
-        probit = model.law.link.name == "probit"
-        if method == "classic" and not probit and model.law.name not in ("poisson", "gaussian"):
+        probit = setup.family.name == "binomial" and setup.family.link.name == "probit"
+        if method == "classic" and not probit and setup.family.name not in ("poisson", "gaussian"):
             raise SympatryError("method='classic' is a bound for the probit link. Use link='probit', or leave it out.")
         if method == "classic" and setup.tree is not None:
             raise SympatryError("method='classic' cannot use a tree. Leave it out, or set phylogeny=False.")
@@ -71,7 +73,7 @@ class CommunityFit(CommunityResult, Estimated):
                 value, how = marginal.log_likelihood(self.setup.community, self.optimum.state)
         return value + self._jacobian, how
 
-    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats]]:
+    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats, Law]]:
         """eta under the variational law, in which a new unit is one more with the standard normal as its law."""
         community, state, scale = self.setup.community, self.optimum.state, self.setup.scale
         for position, level in enumerate(community.levels):
@@ -82,23 +84,27 @@ class CommunityFit(CommunityResult, Estimated):
         covariates, units = (rows.covariates @ scale.covariates).T, scale.units[:, None]
         community = replace(community, covariates=covariates, offset=np.zeros(len(rows.offset)), levels=levels)
         mean, variance = Predictor(community, state).moments(slice(None))
+        log_link = self.law(rows).log_link
         for position, level in enumerate(levels):
-            if self.family.link.name == "log" and (new := level.index < 0).any():
+            if log_link.any() and (new := level.index < 0).any():
                 loadings, fitted = state.effects[None, :, level.columns], self.optimum.state
                 unsupported = (loadings**2).sum(2) - supported_variance(
                     loadings, fitted.scores[position][None], fitted.score_covariance[position]
                 )
-                variance -= unsupported.T * new
-        yield (units * mean + rows.offset + scale.centre)[None], (units**2 * np.maximum(variance, 0))[None]
+                variance -= unsupported.T * new * log_link
+        yield (
+            (units * mean + rows.offset + scale.centres[:, None])[None],
+            (units**2 * np.maximum(variance, 0))[None],
+            self.law(rows),
+        )
 
     @cached_property
     def _normal_draws(self) -> Draws:
         state, community = self.optimum.state, self.setup.community
         with one_blas_thread():
             species, scores = self.information.draw(NORMAL_DRAWS, np.random.default_rng(0))
-        theta = state.theta + (species[..., -1] if community.dispersed else np.zeros(species.shape[:2]))
         draws: Draws = {"effects": state.effects + species[..., : community.width]}
-        draws["theta"] = np.clip(theta, *community.observations.theta_range)
+        draws["theta"] = theta_draws(community, state.theta, species[..., community.width :])
         draws |= fitted_laws(self.information)
         draws |= {f"scores_{position}": state.scores[position] + error for position, error in enumerate(scores)}
         return on_users_scale(self.setup, draws)
@@ -111,7 +117,8 @@ class CommunityFit(CommunityResult, Estimated):
 
     def _noise(self) -> Floats:
         """The variance beside which a species' latent variance is large or small."""
-        return np.exp(2 * self.optimum.state.theta * self.family.has_units)
+        in_units = self.setup.responses.layout.of_kinds("has_units")
+        return np.asarray(np.exp(2 * (self.optimum.state.theta * in_units).sum(1)))
 
     def _directions(self, factors: Ints) -> Floats:
         state, columns = self.optimum.state, self._columns()[factors]

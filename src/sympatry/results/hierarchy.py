@@ -25,8 +25,6 @@ from sympatry.results.storage import Labelled, Stored, used_columns
 if TYPE_CHECKING:
     from sympatry.api import Model
 
-_LINK_VARIANCES = {"probit": 1.0, "logit": np.pi**2 / 3}
-
 
 class HierarchyResult(Modelled):
     setup: HierarchySetup
@@ -59,6 +57,9 @@ class HierarchyResult(Modelled):
 
     def observed(self) -> pd.DataFrame:
         return pd.DataFrame({self.setup.response.name: self.setup.response.y}, self.table.index)
+
+    def theta_of(self, parameters: Floats) -> Floats:
+        return self.setup.likelihood.theta(parameters)[..., None, :]
 
     def weights(self) -> Floats:
         return self.setup.response.weights * self.setup.response.trials
@@ -117,15 +118,13 @@ class HierarchyResult(Modelled):
         groups = [structure for structure in setup.structures if isinstance(structure, Groups)]
         if not groups or len(groups) < len(setup.structures):
             raise SympatryError("An intraclass correlation needs a model whose random terms are all like (1 | group).")
-        mean = np.nanmean(setup.response.y)
+        level = setup.observations.start[0][0]
 
         def shares(values: Floats) -> Floats:
             moments = [group.slopes.T @ group.slopes / len(group.slopes) for group in groups]
             terms = zip(groups, parts, moments, strict=True)
             variances = np.array([(g.covariance(values[:, part]) * moment).sum((1, 2)) for g, part, moment in terms])
-            spread = self.family.variance(np.full(len(values), mean), self.hierarchy.theta(values))
-            link = self.family.link.name
-            residual = np.log1p(spread / mean**2) if link == "log" else _LINK_VARIANCES.get(link, spread)
+            residual = self.family.link_variance(np.full(len(values), level), self.hierarchy.theta(values))
             return np.asarray((variances / (variances.sum(0) + residual)).T)
 
         return pd.DataFrame(
@@ -166,7 +165,7 @@ class HierarchyResult(Modelled):
         setup, unobserved = self.setup, int((~self.setup.seen).sum())
         lines = [
             f"Model: {self.model.formula}",
-            f"Family: {self.family.name} with {self.family.link.name} link",
+            f"Family: {self.family.describe()}",
             f"Data: {len(self.table)} rows"
             + (f", {unobserved} of them unobserved and predicted" if unobserved else ""),
             *(f"  {line}" for line in describe_columns(self.model.parsed, self.table)),

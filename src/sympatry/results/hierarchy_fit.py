@@ -13,6 +13,7 @@ from sympatry.engines.laplace.objective import Objective
 from sympatry.engines.laplace.optimiser import Estimate, maximise, nearly_flat
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, listing
+from sympatry.families import Law
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
@@ -39,7 +40,7 @@ class HierarchyFit(HierarchyResult, Estimated):
 
     @classmethod
     def of(cls, model: "Model", setup: HierarchySetup, method: str) -> "HierarchyFit":
-        if method == "reml" and not model.law.has_units:
+        if method == "reml" and not model.law.is_normal:
             raise SympatryError("method='reml' is for a Gaussian response. Leave method out.")
         fit = cls(model, setup, method)
         with one_blas_thread():
@@ -63,7 +64,7 @@ class HierarchyFit(HierarchyResult, Estimated):
 
     def _on_users_scale(self, estimate: Estimate, restricted: bool) -> float:
         whitening = np.linalg.slogdet(self.setup.change[self.setup.free])[1] if restricted else 0.0
-        return float(estimate.point.value + whitening + self.setup.response.log_ways())
+        return float(estimate.point.value + whitening)
 
     def _tabulate(self, estimate: Estimate) -> None:
         setup, field, point, count = self.setup, self.hierarchy.field, estimate.point, len(self.free)
@@ -110,7 +111,7 @@ class HierarchyFit(HierarchyResult, Estimated):
 
     def _marginal(self) -> tuple[float, str]:
         """After REML the model is fitted again by maximum likelihood, so that AIC can compare fixed terms."""
-        how = "exact" if self.family.has_units or not self.hierarchy.field.size else "Laplace"
+        how = "exact" if self.family.is_normal or not self.hierarchy.field.size else "Laplace"
         if self.method != "reml":
             return self.bound, how
         with one_blas_thread():
@@ -120,13 +121,13 @@ class HierarchyFit(HierarchyResult, Estimated):
     def observations(self) -> int:
         return int(self.setup.seen.sum())
 
-    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats]]:
+    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats, Law]]:
         eta, variance = self.linear_predictor(rows, {name: values[:1] for name, values in self.estimates.items()})
         for covariances, index, slopes in zip(self.unlearnt, rows.units, rows.slopes, strict=True):
             if covariances.any():
                 loads = slopes[:, : covariances.shape[1]] * (index >= 0)[:, None]
                 variance = variance + np.einsum("iab,ia,ib->i", covariances[index], loads, loads)
-        yield eta, variance
+        yield eta, variance, self.law(rows)
 
     @cached_property
     def _normal_draws(self) -> Draws:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, check_choice
+from sympatry.families import Law
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.base import Result, rows_of
@@ -51,9 +53,9 @@ class Modelled(Result):
         """`linear_predictor`, as the expected value uses it."""
         return self.linear_predictor(rows, draws)
 
-    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats]]:
-        """The normal laws of eta whose equal mixture is the prediction."""
-        return (self.mean_predictor(rows, batch) for batch in self._batches(rows))
+    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats, Law]]:
+        """The normal laws of eta, each with the response's law given eta, whose equal mixture is the prediction."""
+        return ((*self.mean_predictor(rows, batch), self.law(rows, batch)) for batch in self._batches(rows))
 
     def tabulate(self, name: str) -> pd.DataFrame:
         """A quantity as a long table, with a column for each of its dimensions."""
@@ -72,14 +74,20 @@ class Modelled(Result):
     def parameters(self) -> pd.DataFrame:
         return self.tabulate("parameters").set_index("parameter")
 
+    @abstractmethod
     def theta_of(self, parameters: Floats) -> Floats:
-        """Log dispersions, which are the last of the parameters in the last axis."""
-        responses = len(self.labels["response"])
-        if self.family.dispersion is None:
-            return np.zeros((*parameters.shape[:-1], responses))
-        return np.log(parameters[..., -responses:])
+        """(..., responses, slots), from values of all parameters in the last axis."""
+
+    def law(self, rows: Rows, draws: Draws | None = None) -> Law:
+        """The responses' law in these rows given eta: for each draw, or at the estimates."""
+        theta = self.theta()[None] if draws is None else self.theta_of(draws["parameters"])
+        return Law(self.family, theta[:, :, None], rows.weight)
 
     def theta(self) -> Floats:
+        return self._theta.copy()
+
+    @cached_property
+    def _theta(self) -> Floats:
         return self.theta_of(self.statistics("parameters")[0])
 
     def _batches(self, rows: Rows) -> Iterator[Draws]:
@@ -90,23 +98,23 @@ class Modelled(Result):
             yield {name: values[start : start + step] for name, values in draws.items()}
 
     def _mean(self, rows: Rows, on_link: bool) -> Floats:
-        link, count = self.family.link, 0
+        count, log_link = 0, self.law(rows).log_link
         total, logs = np.zeros((2, len(self.labels["response"]), len(rows.offset)))
-        capped = link.name == "log" and not on_link
-        for eta, variance in self.central_predictors(rows):
-            total += (eta if on_link else link.expected(eta, variance)).sum(0)
-            logs += (eta + variance / 2).sum(0) if capped else 0
+        capped = log_link.any() and not on_link
+        for eta, variance, law in self.central_predictors(rows):
+            means = eta if on_link else law.expected(eta, variance)
+            total += means.sum(0)
+            logs += np.log(np.maximum(means, 1e-300)).sum(0) if capped else 0
             count += len(eta)
         if not capped:
             return total / count
         # Under a log link a posterior mean can rest on a few wild draws, and for a new unit it is often infinite.
         excess = np.where(np.any([units < 0 for units in rows.units], axis=0), _NEW_EXCESS, _KNOWN_EXCESS)
-        return np.minimum(total / count, link.mean(logs / count + excess))
+        return np.minimum(total / count, np.where(log_link, np.exp(logs / count + excess), np.inf))
 
     def observation_draws(self, rows: Rows, draws: Draws, rng: np.random.Generator) -> Floats:
         eta, variance = self.linear_predictor(rows, draws)
-        mean = self.family.link.mean(eta + np.sqrt(variance) * rng.standard_normal(eta.shape))
-        return self.family.draw(rng, mean, self.theta_of(draws["parameters"])[..., None], rows.weight)
+        return self.law(rows, draws).draw(rng, eta + np.sqrt(variance) * rng.standard_normal(eta.shape))
 
     def _chunks(self, rows: Rows, held: int) -> list[slice]:
         step = max(_HELD_CELLS // (held * len(self.labels["response"])), 1)
@@ -122,7 +130,7 @@ class Modelled(Result):
             eta, variance = self.mean_predictor(chunk, batch)
             if self.draws_new_units:
                 eta, variance = eta + np.sqrt(variance) * rng.standard_normal(eta.shape), np.zeros(1)
-            return eta if type == "link" else self.family.link.expected(eta, variance)
+            return eta if type == "link" else self.law(chunk, batch).expected(eta, variance)
 
         for part in self._chunks(rows, len(self.parameter_draws()["beta"])):
             yield part, np.concatenate([draw(rows[part], batch) for batch in self._batches(rows[part])])

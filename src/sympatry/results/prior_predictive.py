@@ -32,4 +32,4 @@ def prior_predictive(setup: HierarchySetup, count: int, seed: int | None) -> pd.
     draws = prior_draws(setup, count, rng)
     eta = setup.linear_predictor(setup.training, draws)[0][:, 0]
     theta = setup.hierarchy(bayesian=True).theta(draws["parameters"])[:, None]
-    return pd.DataFrame(family.draw(rng, family.link.mean(eta), theta, setup.training.weight).T, setup.table.index)
+    return pd.DataFrame(family.draw(rng, eta, theta, setup.training.weight).T, setup.table.index)

@@ -4,16 +4,16 @@ A set with m used rows has the chance exp(sum of their eta) / B(m), where B(m) s
 Rows are sorted by set, `starts` holds each set's first row and then the number of rows.
 """
 
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numba
 import numpy as np
-from numba import types
 
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.laplace.conditional import dot
-from sympatry.numerics.compiling import cached, compiled, helper, inlined
+from sympatry.families.kernel import as_kernel
+from sympatry.numerics.compiling import compiled, helper, inlined
 from sympatry.numerics.elementary import exp, log_logistic
 from sympatry.selection.runs import Runs, fill_along, fill_predictor
 
@@ -208,7 +208,16 @@ def fill_cdf_steps(eta: Floats, used: Floats, starts: Ints, below: Floats, at: F
 
 
 def _sampler_kernel(
-    size: int, wanted: int, y: Any, bounds: Any, eta: Any, theta: float, density: Any, score: Any, curvature: Any
+    size: int,
+    wanted: int,
+    y: Any,
+    bounds: Any,
+    extra: Any,
+    eta: Any,
+    values: Any,
+    density: Any,
+    score: Any,
+    curvature: Any,
 ) -> None:
     sets = 0
     while bounds[sets] < size:
@@ -225,6 +234,4 @@ def _sampler_kernel(
 @cache
 def sampler_kernel() -> Any:
     """A kernel as in `families.kernel`, for all rows at once and without the curvature. Its weights are `starts`."""
-    run = types.CPointer(types.float64)
-    signature = types.void(types.int64, types.int64, run, run, run, types.float64, run, run, run)
-    return cached(partial(numba.cfunc, signature), _sampler_kernel)
+    return as_kernel(_sampler_kernel, "float64")

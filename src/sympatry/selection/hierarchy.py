@@ -90,7 +90,7 @@ class SelectionSetup(HierarchySetup):
         self.design, self.seen = replace(locations.design, values=values.T), np.ones(len(points.rows), bool)
         self.response = Response(str(selection.response), points.used, np.ones(len(self.seen)), points.weight)
         self.observations = Observations(self.model.law, points.used[None], points.weight)
-        level = self.model.law.start(self.observations.y, self.observations.cell_weights)[0]
+        level = self.observations.start[0]
         self.level, self.scale = 0.0 if selection.choice_set else float(level[0]), 1.0
         self.groups = [self._arranged(Groups(term, table, self.scale)) for term in self.model.parsed.random]
         self.structures = list(self.groups)

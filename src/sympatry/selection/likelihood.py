@@ -4,7 +4,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.families.binomial import logit
-from sympatry.families.kernel import kernel_address
+from sympatry.families.kernel import Kernel
 from sympatry.model.field import Field
 from sympatry.model.likelihood import Likelihood, Quadratic
 from sympatry.numerics.batched import triangle
@@ -33,7 +33,7 @@ class GroupedLikelihood(Likelihood):
         np.add.at(u_part, self.places, by_group[:, size:])
         return by_group[:, :size].sum(0), u_part
 
-    def expand(self, beta: Floats, u: Floats, theta: float) -> Quadratic:
+    def expand(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
         coefficients, size = self._coefficients(beta, u), len(beta)
         scores, lower = np.zeros_like(coefficients), np.zeros((*coefficients.shape, len(self.values)))
         value = self.points.kernels.expand(self.runs, self.values, self.offset, coefficients, scores, lower)
@@ -43,7 +43,7 @@ class GroupedLikelihood(Likelihood):
         np.add.at(among_u, self.slots, lower[:, size + self.pairs.second, size + self.pairs.first])
         return Quadratic(value, *self._gathered(scores), among_beta + np.tril(among_beta, -1).T, across, among_u)
 
-    def trace_slopes(self, beta: Floats, u: Floats, theta: float, covariance: Floats) -> tuple[Floats, Floats]:
+    def trace_slopes(self, beta: Floats, u: Floats, theta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         variances, axes = np.linalg.eigh(self.pairs.unpack(covariance[self.slots]))
         directions = np.ascontiguousarray(axes.swapaxes(1, 2) * np.sqrt(np.maximum(variances, 0))[:, :, None])
         coefficients = self._coefficients(beta, u)
@@ -51,7 +51,7 @@ class GroupedLikelihood(Likelihood):
         self.points.kernels.add_trace_slopes(self.runs, self.values, self.offset, coefficients, directions, slopes)
         return self._gathered(slopes)
 
-    def kernel(self) -> tuple[int, Floats, Floats]:
+    def kernel(self) -> tuple[int, Floats, Floats, Floats]:
         if not isinstance(self.points, Matched):
-            return kernel_address(logit, "float64"), self.points.used, self.points.weight
-        return choice.sampler_kernel().address, self.runs.used, self.runs.starts.astype(float)
+            return Kernel(logit).address(), self.points.used, self.points.weight, self.points.weight
+        return choice.sampler_kernel().address, self.runs.used, self.runs.starts.astype(float), self.runs.used

@@ -21,7 +21,7 @@ def expand(
         work, residuals, bends = room[0, :size], room[1, :size], room[2, :size]
         fill_predictor(values, coefficients[group], offset, rows, work)
         for i in range(size):
-            density, score, bend = logit(used[i], work[i], 0.0)
+            density, score, bend = logit(used[i], work[i], 0.0, (0.0,))
             work[i], residuals[i], bends[i] = density, weight[i] * score, weight[i] * bend
         loglik += dot(weight, work)
         for c in range(len(values)):

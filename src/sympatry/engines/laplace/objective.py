@@ -45,7 +45,7 @@ class Objective:
         self.x: Floats = np.zeros(self.size + hierarchy.field.size)
         self.moves = np.eye(len(hierarchy.hyperparameters.free)) * _STEP
 
-    def _joint(self, x: Floats, theta: float, precision: Floats) -> tuple[float, Floats, Quadratic]:
+    def _joint(self, x: Floats, theta: Floats, precision: Floats) -> tuple[float, Floats, Quadratic]:
         """The log density of the data, beta and u, with its gradient and the likelihood's expansion."""
         beta, u = x[: self.size], x[self.size :]
         quadratic = self.hierarchy.likelihood.expand(beta, u, theta)
@@ -56,7 +56,7 @@ class Objective:
         return float(value), gradient, quadratic
 
     def mode(
-        self, x: Floats, theta: float, coefficients: Floats, hold_beta: bool
+        self, x: Floats, theta: Floats, coefficients: Floats, hold_beta: bool
     ) -> tuple[Floats, float, Floats, Conditional]:
         """Newton's method from x. Returns the mode, the log density and its gradient there, and the normal law."""
         layout, exact = self.layout, self.hierarchy.likelihood.exact
@@ -90,7 +90,7 @@ class Objective:
         (coefficients, log_determinants), thetas = hyperparameters.precision(values), hierarchy.theta(values)
         rest = log_determinants / 2 + hyperparameters.log_prior(around)
         normalisers = likelihood.normaliser(thetas)  # kept apart, since with large counts it would swamp a difference
-        start, theta = self.x if beta is None else np.concatenate([beta, self.x[size:]]), float(thetas[0])
+        start, theta = self.x if beta is None else np.concatenate([beta, self.x[size:]]), thetas[0]
         x, value, slope, law = self.mode(start, theta, coefficients[0], held)
         value += (
             normalisers[0]
@@ -112,8 +112,8 @@ class Objective:
         moments = hierarchy.field.times * (covariance + u[first] * (u + v)[second] + v[first] * u[second])
         totals = np.bincount(layout.which, layout.multiple * moments[layout.slot], coefficients.shape[1])
         local = (normalisers - normalisers[0]) + rest - coefficients @ totals / 2
-        if likelihood.dispersed:
-            local += (thetas - theta) * self._theta_slope(x, theta, covariance, drift, coefficients[0])
+        if likelihood.theta_size:
+            local += (thetas - theta) @ self._theta_slope(x, theta, covariance, drift, coefficients[0])
         gradient = (local[1 : 1 + len(free)] - local[1 + len(free) :]) / (2 * _STEP)
         if held:
             # Whitening a gradient gives what is left of it for beta once u has adjusted, times beta's root.
@@ -122,7 +122,7 @@ class Objective:
             gradient = np.concatenate([gradient, np.linalg.solve(law.root, total[:size])])
         return Point(free, x, float(value), gradient, law, covariance, drift)
 
-    def _theta_slope(self, x: Floats, theta: float, covariance: Floats, drift: Floats, coefficients: Floats) -> float:
+    def _theta_slope(self, x: Floats, theta: Floats, covariance: Floats, drift: Floats, coefficients: Floats) -> Floats:
         """The objective's derivative in theta, apart from the normaliser and the prior."""
         field, layout, beta, u = self.hierarchy.field, self.layout, x[: self.size], x[self.size :]
         expand, weights = self.hierarchy.likelihood.expand, field.times * covariance
@@ -130,9 +130,10 @@ class Objective:
             # The data's share of the precision is what the prior's leaves of the number of dimensions.
             dimensions = field.size - field.zero_sums + self.size * self.restricted
             from_prior = (layout.multiple * coefficients[layout.which]) @ weights[layout.slot]
-            return float(dimensions - from_prior - 2 * expand(beta, u, theta).value)
-        below, above = (
-            at.value - weights @ at.among_u / 2 + drift @ np.concatenate([at.beta_slope, at.u_slope])
-            for at in (expand(beta, u, theta + step) for step in (-1e-4, 1e-4))
-        )
-        return float(above - below) / 2e-4
+            return np.array([dimensions - from_prior - 2 * expand(beta, u, theta).value])
+
+        def value(moved: Floats) -> float:
+            at = expand(beta, u, moved)
+            return float(at.value - weights @ at.among_u / 2 + drift @ np.concatenate([at.beta_slope, at.u_slope]))
+
+        return np.array([(value(theta + step) - value(theta - step)) / 2e-4 for step in 1e-4 * np.eye(len(theta))])

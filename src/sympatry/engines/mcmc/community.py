@@ -6,7 +6,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Laws, Shift
-from sympatry.engines.mcmc.dispersion import Dispersion
+from sympatry.engines.mcmc.dispersion import Dispersion, proposals
 from sympatry.engines.mcmc.factors import local_precisions, mix_factors, rescale, wishart
 from sympatry.engines.mcmc.hamiltonian import Hamiltonian, NormalPrior
 from sympatry.engines.mcmc.masses import Masses
@@ -29,6 +29,7 @@ class Groundwork:
         fit = maximise(replace(community, kinship=None), rough=True)
         self.start, self.precision = fit.state, Population(community, fit.state).precision
         self.table, self.masses = Table(community), Masses(community, fit)
+        self.theta_proposals = proposals(community, fit)
         self.signal = Signal(community, community.kinship) if community.kinship else None
         shrinkage = community.prior.loadings_law(community.pooled, self.signal is not None)
         # Unless coefficients and loadings may be correlated, scores drift along the covariates to make them not so.
@@ -45,7 +46,7 @@ class CommunityChain:
         self.community, self.groundwork, self.rng = community, groundwork, rng
         self.effects, self.scores = start.effects.copy(), list(start.scores)
         self.laws = Laws(community, start.gamma, groundwork.precision, community.gamma_precision)
-        self.dispersion = Dispersion(community, start.theta, start.theta_information)
+        self.dispersion = Dispersion(community, start.theta, groundwork.theta_proposals)
         self.likelihood = Likelihood(groundwork.table, community.design(self.scores))
         self.local, self.log_tau = np.zeros_like(self.effects), np.zeros(community.width)
         """Under a shrinkage prior, the precision of each loading, and the log precision of each factor."""
@@ -102,7 +103,7 @@ class CommunityChain:
         mean[:, :size] += correlation.anchors((self.effects - mean)[:, :size], noise)
         return mean, correlation.weights[:, 0]
 
-    def _move_species(self, information: Floats, rate: float) -> Floats:
+    def _move_species(self, information: Floats, rate: float) -> None:
         mean, weight = self._prior_means()
         root, theta = self._species_root(information, weight), self.dispersion.theta
         prior = NormalPrior(mean, self.laws.precision, self.local, weight)
@@ -111,7 +112,8 @@ class CommunityChain:
             return self.likelihood.by_species(effects, theta, wanted)
 
         self.effects, density = self.species_moves.move(self.rng, self.effects, target, prior, root, rate)
-        return density
+        if self.community.dispersed:
+            self.effects = self.dispersion.move(self.rng, self.likelihood, self.effects, density, prior, rate)
 
     def _move_tied(self, information: Floats, rate: float) -> None:
         """Move the entries of gamma that act on the table directly."""
@@ -170,9 +172,7 @@ class CommunityChain:
         information = self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta)
         if self.tied.any():
             self._move_tied(information, rate)
-        density = self._move_species(information, rate)
-        if community.dispersed:
-            self.dispersion.move(self.rng, self.likelihood, self.effects, density, rate)
+        self._move_species(information, rate)
         for position in range(len(community.levels)):
             self._move_units(position, rate)
         if community.pooled:

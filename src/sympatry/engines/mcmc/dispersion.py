@@ -1,53 +1,149 @@
-"""Metropolis steps for every species' log dispersion at once, and the draws of their common law."""
+"""Metropolis steps for the family's parameters, of all species at once, and the draws of their common laws.
+
+A proposal takes the species' coefficients along, by a fixed rule, as far as they trade against those parameters.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from sympatry.arrays import Floats
-from sympatry.engines.mcmc.hamiltonian import accept, tuned
+from sympatry.arrays import Floats, Ints, Mask
+from sympatry.engines.mcmc.hamiltonian import NormalPrior, accept, tuned
 from sympatry.engines.mcmc.passes import Likelihood
+from sympatry.engines.variational.ascent import Optimum
+from sympatry.engines.variational.expectation import Expectation
+from sympatry.engines.variational.population import Population
+from sympatry.engines.variational.theta import slopes
 from sympatry.families.kernel import DENSITY
 from sympatry.model.community import Community
+from sympatry.numerics.batched import apply, inverse_roots, inverses, semidefinite
 
-_PROPOSALS = 2
+_LEAST_PRECISION = 1.0  # stands for the priors where the data say little
 
 
-def bactrian(rng: np.random.Generator, size: int) -> Floats:
+def bactrian(rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
     """Two-humped proposals of unit variance (Yang and Rodriguez 2013), which waste no tries on tiny moves."""
     return np.copysign(0.95, rng.random(size) - 0.5) + 0.312 * rng.standard_normal(size)
 
 
+@dataclass(frozen=True)
+class Proposal:
+    """For blocks of species that move together, and are accepted or refused together."""
+
+    block: Ints
+    directions: Floats
+    """(species, coefficients + slots, slots): the move for each of its block's standard variates."""
+    step: Floats
+    tries: int
+
+
+def _among(matrices: Floats, chosen: Mask) -> Floats:
+    return np.where(chosen[:, None] & chosen[:, :, None], matrices, np.eye(chosen.shape[1]))
+
+
+def _proposal(information: Floats, moved: Mask, dragged: Mask, keys: Ints) -> Proposal:
+    size, block = moved.shape[1], np.unique(keys, return_inverse=True)[1]
+    within = inverses(_among(information, dragged)) * dragged[:, None]
+    follow = (np.eye(dragged.shape[1]) - within @ information)[:, :, -size:]
+    total, counts = np.zeros((block.max() + 1, size, size)), np.ones(block.max() + 1)
+    np.add.at(total, block, _among((information @ follow)[:, -size:], moved))
+    counts[block] = np.maximum(moved.sum(1), 1)
+    roots = inverse_roots(total).swapaxes(1, 2)[block] * moved[:, :, None]
+    return Proposal(block, follow @ roots, 2.3 / np.sqrt(counts), 2)
+
+
+def proposals(community: Community, fit: Optimum) -> list[Proposal]:
+    """One for what species have of their own, and one for each way in which they share."""
+    layout, state, size = community.observations.layout, fit.state, community.specific
+    if not layout.names:
+        return []
+    here = Expectation(fit.integrator, state, species=True)
+    mine, population = slopes(fit.integrator, here), Population(community, state)
+    among, across = here.for_species().curvature[:, :size, :size], mine.across[:, :size]
+    information = semidefinite(np.block([[among, across], [across.swapaxes(1, 2), mine.information]]))
+    information[:, :size, :size] += population.precision[:size, :size]
+    ridge = np.c_[np.full((len(among), size), 0.1), np.maximum(population.theta.precision, _LEAST_PRECISION)]
+    information += ridge[:, None] * np.eye(ridge.shape[1])
+    coefficients = np.tile(community.own[:size], (len(among), 1))
+    found = []
+    if layout.own.any():
+        found.append(_proposal(information, layout.own, np.c_[coefficients, layout.own & False], np.arange(len(among))))
+    sharing = np.array([kind.sharing for kind in layout.kinds])[layout.kind]
+    for way in np.unique(sharing[layout.shared]):
+        moved = layout.shared & (sharing == way)
+        found.append(
+            _proposal(information, moved, np.c_[coefficients, layout.own], np.where(moved, layout.place, -1).max(1))
+        )
+    return found
+
+
+def _log_prior(prior: NormalPrior, effects: Floats) -> Floats:
+    deviations = effects - prior.mean
+    pulls = prior.weight[:, None] * (deviations @ prior.common) + prior.diagonal * deviations
+    return np.asarray(np.einsum("jc,jc->j", pulls, deviations) / -2)
+
+
 class Dispersion:
-    def __init__(self, community: Community, theta: Floats, information: Floats) -> None:
-        self.community, self.theta = community, theta.copy()
-        self.gamma_prior = community.prior.residual_precision if community.observations.family.has_units else None
-        self.pooled = community.pooled and self.gamma_prior is None
-        self.mean, self.precision = float(theta.mean()) * self.pooled, community.prior.theta_sd**-2
-        self.step: Floats = 2.3 / np.sqrt(information + 2)
+    def __init__(self, community: Community, theta: Floats, ways: list[Proposal]) -> None:
+        self.community, self.theta, self.ways = community, theta.copy(), ways
+        self.layout = layout = community.observations.layout
+        self.steps = [way.step for way in ways]
+        self.centre, self.width = np.array([(kind.centre, kind.width) for kind in layout.kinds]).reshape(-1, 2).T
+        self.under_gamma = (layout.of_kinds("has_units") > 0) & (community.prior.residual_precision is not None)
+        self.counts = layout.by_kind(1.0 * ~self.under_gamma) * community.pooled
+        """How many species each kind is pooled over."""
+        self.mean = np.where(self.counts, layout.by_kind(theta) / np.maximum(self.counts, 1), self.centre)
+        self.precision = (community.prior.theta_sd * self.width) ** -2.0
+        copies = np.bincount(layout.place[layout.used])
+        self.part = layout.used / copies[layout.place]
+        """How much of a parameter's prior each copy of it bears."""
 
     def _rest(self, theta: Floats) -> Floats:
         """The prior and the likelihood's normaliser."""
-        observations = self.community.observations
-        if self.gamma_prior:
-            prior = -2 * self.gamma_prior[0] * theta - self.gamma_prior[1] * np.exp(-2 * theta)
-        else:
-            prior = -self.precision * (theta - self.mean) ** 2 / 2
-        low, high = observations.theta_range
-        return np.where((low <= theta) & (theta <= high), prior + observations.normaliser(theta), -np.inf)
+        observations, kind = self.community.observations, self.layout.kind
+        prior = -self.precision[kind] * (theta - self.mean[kind]) ** 2 / 2
+        if gamma := self.community.prior.residual_precision:
+            prior = np.where(self.under_gamma, -2 * gamma[0] * theta - gamma[1] * np.exp(-2 * theta), prior)
+        return np.asarray((prior * self.part).sum(1) + observations.normaliser(theta))
 
     def move(
-        self, rng: np.random.Generator, likelihood: Likelihood, effects: Floats, density: Floats, rate: float
-    ) -> None:
-        """`density` is the likelihood's value at the present state."""
-        species, now = len(density), density + self._rest(self.theta)
-        for _ in range(_PROPOSALS):
-            proposal = self.theta + self.step * bactrian(rng, species)
-            then = likelihood.by_species(effects, proposal, DENSITY)[0] + self._rest(proposal)
-            if rate:
-                self.step = tuned(self.step, then - now, 0.3, rate)
-            accepted = accept(then - now, rng.random(species))
-            self.theta, now = np.where(accepted, proposal, self.theta), np.where(accepted, then, now)
-        if self.pooled:
-            shape, spread = self.community.prior.theta_spread
-            self.precision = rng.gamma(shape + species / 2) / (spread + ((self.theta - self.mean) ** 2).sum() / 2)
-            certainty = species * self.precision + self.community.prior.theta_sd**-2
-            self.mean = rng.normal(self.precision * self.theta.sum() / certainty, certainty**-0.5)
+        self,
+        rng: np.random.Generator,
+        likelihood: Likelihood,
+        effects: Floats,
+        density: Floats,
+        prior: NormalPrior,
+        rate: float,
+    ) -> Floats:
+        """Returns the effects. `density` is the likelihood's value at the present state, and `prior` the effects'."""
+        size, (low, high) = self.community.specific, self.community.observations.theta_range
+        now = density + self._rest(self.theta) + _log_prior(prior, effects)
+        for number, way in enumerate(self.ways):
+            for _ in range(way.tries):
+                step = self.steps[number]
+                change = apply(way.directions, (step[:, None] * bactrian(rng, (len(step), low.shape[1])))[way.block])
+                wanted, moved = self.theta + change[:, size:], effects.copy()
+                moved[:, :size] += change[:, :size]
+                theta = np.clip(wanted, low, high)
+                then = likelihood.by_species(moved, theta, DENSITY)[0] + self._rest(theta) + _log_prior(prior, moved)
+                gain = np.bincount(way.block, np.where((theta == wanted).all(1), then - now, -np.inf)).astype(float)
+                if rate:
+                    self.steps[number] = tuned(step, gain, 0.3, rate)
+                accepted = accept(gain, rng.random(len(gain)))[way.block]
+                self.theta, now = np.where(accepted[:, None], theta, self.theta), np.where(accepted, then, now)
+                effects = np.where(accepted[:, None], moved, effects)
+        if self.counts.any():
+            self._draw_laws(rng)
+        return effects
+
+    def _draw_laws(self, rng: np.random.Generator) -> None:
+        layout, (shape, rate), pooled = self.layout, self.community.prior.theta_spread, self.counts > 0
+        squares, vague = (
+            layout.by_kind((self.theta - self.mean[layout.kind]) ** 2),
+            (self.community.prior.theta_sd * self.width) ** -2.0,
+        )
+        precision = rng.standard_gamma(shape + self.counts / 2) / (rate * self.width**2 + squares / 2)
+        certainty = self.counts * precision + vague
+        mean = (precision * layout.by_kind(self.theta) + vague * self.centre) / certainty
+        mean += rng.standard_normal(len(mean)) / np.sqrt(certainty)
+        self.mean, self.precision = np.where(pooled, mean, self.mean), np.where(pooled, precision, self.precision)

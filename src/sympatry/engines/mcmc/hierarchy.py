@@ -65,11 +65,12 @@ class HierarchyChain:
         """How many independent proposals come between two steps of a random walk."""
         self.stride = 2.4 / math.sqrt(max(len(groundwork.mode), 1))
         laws = room_for(hierarchy.field, hierarchy.size), room_for(hierarchy.field, hierarchy.size)
-        self.walker = Walker(laws, np.zeros((2, 3, hierarchy.size + hierarchy.field.size)), np.zeros(5))
+        values = hierarchy.likelihood.kernel_values(np.zeros((1, hierarchy.likelihood.theta_size)))[0].copy()
+        self.walker = Walker(laws, np.zeros((2, 3, hierarchy.size + hierarchy.field.size)), np.zeros(4), values)
         for spread in (1.5, 1.0, 0.3, 0.1, 0.0):  # start wide, unless that leaves the priors' limits
             self.walker.vectors[:, 0] = min(spread, 1) * rng.standard_normal(self.walker.vectors.shape[2])
             self.free = groundwork.mode + spread * self.proposal.root @ rng.standard_normal(len(groundwork.mode))
-            self.walker.numbers[3:] = -np.inf, 0
+            self.walker.numbers[2:] = -np.inf, 0
             with np.errstate(all="ignore"):
                 if self._iterate(self.free[None], np.zeros(1))[2][0, 0]:
                     return
@@ -83,12 +84,13 @@ class HierarchyChain:
         weight = (
             hierarchy.hyperparameters.log_prior(free) + log_determinants / 2 + hierarchy.likelihood.normaliser(theta)
         )
-        scale = np.exp(-2 * theta * hierarchy.likelihood.exact)
+        scale = np.exp(-2 * theta[:, 0]) if hierarchy.likelihood.exact else np.ones(count)
         weight += scale * self.target.quadratic.value - log_proposal
         leaps = min(math.ceil(np.pi / 2 / self.angle - 1e-9), _MOST_LEAPS)
         angles = min(self.angle, np.pi / 2 / leaps) * rng.uniform(0.9, 1.2, count)
         x, trace = rng.standard_normal((count, self.walker.vectors.shape[2])), -rng.standard_exponential((count, 2))
-        iterate(self.target, self.walker, Candidates(coefficients, theta, scale, weight), angles, leaps, x, trace)
+        candidates = Candidates(coefficients, hierarchy.likelihood.kernel_values(theta), scale, weight)
+        iterate(self.target, self.walker, candidates, angles, leaps, x, trace)
         accepted = trace > 0
         visited = np.vstack([self.free, free])[np.maximum.accumulate(accepted[:, 0] * np.arange(1, count + 1))]
         self.free = visited[-1]
@@ -96,9 +98,9 @@ class HierarchyChain:
 
     def _jump(self, count: int, rate: float) -> tuple[Floats, Floats]:
         free = self.proposal.draw(self.rng, count)
-        self.walker.numbers[3] -= self.proposal.log_density(self.free)
+        self.walker.numbers[2] -= self.proposal.log_density(self.free)
         visited, x, accepted = self._iterate(free, self.proposal.log_density(free))
-        self.walker.numbers[3] += self.proposal.log_density(self.free)
+        self.walker.numbers[2] += self.proposal.log_density(self.free)
         if rate:
             jumped, moved = accepted.mean(0)
             self.angle = min(self.angle * math.exp(min(rate * count / 3, 2) * (moved - 0.75)), np.pi / 2)

@@ -16,14 +16,15 @@ class Masses:
     def __init__(self, community: Community, fit: Optimum) -> None:
         self.community, self.theta = community, fit.state.theta
         self.curvature = np.empty(community.observations.y.shape, np.float32)
-        self.power = np.zeros(community.species)
+        self.power = np.zeros(self.theta.shape)
         """How fast the log of a species' curvature changes with its theta."""
         for tile, mean, variance in fit.integrator.tiles(Predictor(community, fit.state)):
             curvature = fit.integrator.cells(mean, variance, self.theta, tile).curvature
             self.curvature[tile] = np.where(curvature > 1e-20, curvature, 0)
-            if community.dispersed:
-                wider = fit.integrator.cells(mean, variance, self.theta + 0.1, tile).curvature
-                self.power[tile] = np.log((wider.sum(1) + 1e-300) / (curvature.sum(1) + 1e-300)) / 0.1
+            for slot, step in enumerate(0.1 * np.eye(self.theta.shape[1])):
+                wider = fit.integrator.cells(mean, variance, self.theta + step, tile).curvature
+                before, after = (np.maximum(part, 0).sum(1) + 1e-300 for part in (curvature, wider))
+                self.power[tile, slot] = np.clip(np.log(after / before) / 0.1, -2, 2)
         self.pairs = pairs = triangle(community.width)
         self.changing = pairs.second >= len(community.covariates)
         self.packed = np.zeros((community.species, len(pairs.first)))
@@ -33,7 +34,7 @@ class Masses:
         self.by_unit = [np.ascontiguousarray(level.total(self.curvature.T), np.float32) for level in community.levels]
 
     def _multiples(self, theta: Floats) -> Floats:
-        return np.exp(self.power * (theta - self.theta))[:, None]
+        return np.asarray(np.exp((self.power * (theta - self.theta)).sum(1, keepdims=True)))
 
     def of_species(self, design: Floats, theta: Floats) -> Floats:
         products = design[self.pairs.first[self.changing]] * design[self.pairs.second[self.changing]]

@@ -25,6 +25,7 @@ class Data(NamedTuple):
     kernel: int
     y: Floats
     weight: Floats
+    extra: Floats
     offset: Floats
     covariates: Floats
     """(coefficients, rows)"""
@@ -45,7 +46,8 @@ class Target(NamedTuple):
 
 class Candidates(NamedTuple):
     coefficients: Floats
-    theta: Floats
+    values: Floats
+    """What the kernel needs of each one's theta."""
     scale: Floats
     log_weight: Floats
     """The terms of the log density that are free of (beta, u), less the log density of the proposal."""
@@ -56,11 +58,13 @@ class Walker(NamedTuple):
     vectors: Floats
     """(2, 3, size): z, x and the residual's gradient in z."""
     numbers: Floats
-    """Which law and which vectors are the present ones; the present theta, log weight and residual."""
+    """Which law and which vectors are the present ones; the present log weight and residual."""
+    values: Floats
+    """The present ones."""
 
 
 @helper
-def _residual(target: Target, law: Conditional, theta: float, vectors: Floats, eta: Floats, out: Floats) -> float:
+def _residual(target: Target, law: Conditional, values: Floats, vectors: Floats, eta: Floats, out: Floats) -> float:
     layout, quadratic, data, size = target.layout, target.quadratic, target.data, len(law.centre)
     x, gradient = vectors[1], vectors[2]
     colour(layout, law, 1.0, vectors[0], x)
@@ -78,7 +82,7 @@ def _residual(target: Target, law: Conditional, theta: float, vectors: Floats, e
         total = dot(gradient, x) / 2 - dot(quadratic.beta_slope, beta) - dot(quadratic.u_slope, u)
         add(-1.0, quadratic.u_slope, u_slope)
         add_loads(data.places, data.loads, u, eta)
-        run_kernel(data.kernel, DENSITY, data.y, data.weight, eta, theta, out)
+        run_kernel(data.kernel, DENSITY, data.y, data.weight, data.extra, eta, values, out)
         for i in range(len(eta)):
             total += out[0, i]
         for c in range(size):
@@ -115,10 +119,12 @@ def iterate(
         weight = candidates.log_weight[t] + trial.logs[2] - (trial.logs[0] + trial.logs[1]) / 2
         for i in range(len(momentum)):
             walker.vectors[1 - now, 0, i] = walker.vectors[now, 0, i]
-        residual = _residual(target, trial, candidates.theta[t], walker.vectors[1 - now], eta, out)
-        trace[t, 0] = weight + residual - numbers[3] - numbers[4] - trace[t, 0]
+        residual = _residual(target, trial, candidates.values[t], walker.vectors[1 - now], eta, out)
+        trace[t, 0] = weight + residual - numbers[2] - numbers[3] - trace[t, 0]
         if trace[t, 0] > 0:
-            law, now, numbers[2], numbers[3], numbers[4] = 1 - law, 1 - now, candidates.theta[t], weight, residual
+            law, now, numbers[2], numbers[3] = 1 - law, 1 - now, weight, residual
+            for i in range(len(walker.values)):
+                walker.values[i] = candidates.values[t, i]
 
         moved, angle = walker.vectors[1 - now], angles[t]
         start, z, gradient, cos, sin = (
@@ -128,17 +134,17 @@ def iterate(
             np.cos(angle),
             np.sin(angle),
         )
-        gain = (dot(start, start) + dot(momentum, momentum)) / 2 - numbers[4]
+        gain = (dot(start, start) + dot(momentum, momentum)) / 2 - numbers[3]
         for _ in range(leaps):
             for i in range(len(z)):
                 kicked = momentum[i] + angle / 2 * gradient[i]
                 z[i], momentum[i] = cos * start[i] + sin * kicked, cos * kicked - sin * start[i]
-            residual = _residual(target, walker.laws[law], numbers[2], moved, eta, out)
+            residual = _residual(target, walker.laws[law], walker.values, moved, eta, out)
             start, gradient = z, moved[2]
             add(angle / 2, gradient, momentum)
         trace[t, 1] = gain + residual - (dot(z, z) + dot(momentum, momentum)) / 2 - trace[t, 1]
         if trace[t, 1] > 0:
-            now, numbers[4] = 1 - now, residual
+            now, numbers[3] = 1 - now, residual
         for i in range(len(momentum)):
             momentum[i] = walker.vectors[now, 1, i]
     numbers[0], numbers[1] = law, now

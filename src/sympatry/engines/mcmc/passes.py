@@ -3,7 +3,7 @@
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
-from sympatry.families.kernel import SCORE, kernel_address, run_kernel
+from sympatry.families.kernel import SCORE, run_kernel
 from sympatry.model.community import Community, Level
 from sympatry.numerics.compiling import compiled, inlined
 from sympatry.numerics.elementary import like
@@ -19,17 +19,17 @@ def _four(design: Floats, first: int) -> tuple[Floats, Floats, Floats, Floats]:
 
 @compiled
 def _pass(
-    kernel: int,
+    kernels: Ints,
     wanted: int,
-    table: tuple[Floats, Floats, Floats, Floats],
+    table: tuple[Floats, Floats, Floats, Floats, Floats],
     effects: Floats,
-    theta: Floats,
+    values: Floats,
     columns: tuple[int, int],
     density: Floats,
     gradient: Floats,
 ) -> None:
     """Adds to the sums by row, for the scores in `columns`; or by species, if that range is empty."""
-    y, weight, offset, design = table
+    y, weight, extra, offset, design = table
     size, width = y.shape[1], effects.shape[1]
     eta, out, padded = np.empty(size, y.dtype), np.zeros((3, size), y.dtype), np.zeros(len(design), y.dtype)
     cell_density, score, zero = out[0], out[1], like(offset[0], 0)
@@ -45,7 +45,16 @@ def _pass(
             else:
                 for i in range(size):
                     eta[i] += b0 * a0[i] + b1 * a1[i] + b2 * a2[i] + b3 * a3[i]
-        run_kernel(kernel, wanted, y[j], weight[j % len(weight)], eta, theta[j], out)
+        run_kernel(
+            kernels[j],
+            wanted,
+            y[j],
+            weight[min(j, len(weight) - 1)],
+            extra[min(j, len(extra) - 1)],
+            eta,
+            values[j],
+            out,
+        )
         if columns[1] > columns[0]:
             for c in range(columns[0], columns[1]):
                 sums, loading = gradient[c - columns[0]], padded[c]
@@ -82,11 +91,11 @@ def _add_to_units(index: Ints, by_row: tuple[Floats, Floats], density: Floats, g
             gradient[unit, h] += by_row[1][h, i]
 
 
-def _runs(values: Floats, precision: str) -> list[Floats]:
-    """Split the last axis into contiguous runs, the last padded with zeros."""
+def _runs(values: Floats, precision: str, repeat: bool = False) -> list[Floats]:
+    """Split the last axis into contiguous runs, the last padded with zeros or by repeating its end."""
     rows = values.shape[-1]
     padded = np.zeros((*values.shape[:-1], -(-rows // _LANES) * _LANES), precision)
-    padded[..., :rows] = values
+    padded[..., :rows], padded[..., rows:] = values, values[..., -1:] * repeat
     return [np.ascontiguousarray(padded[..., start : start + _RUN]) for start in range(0, rows, _RUN)]
 
 
@@ -95,10 +104,11 @@ class Table:
 
     def __init__(self, community: Community) -> None:
         observations = community.observations
-        self.cell = observations.cell
-        self.precision = "float32" if observations.family.suits_single_precision(observations.y) else "float64"
-        parts = (_runs(part, self.precision) for part in (observations.y, observations.weight, community.offset))
-        self.runs: list[tuple[Floats, Floats, Floats]] = list(zip(*parts, strict=True))
+        self.family, self.kernels = observations.family, observations.kernels
+        self.precision = "float32" if self.family.suits_single_precision(observations.data) else "float64"
+        y, extra = (_runs(part, self.precision, repeat=True) for part in (observations.y, observations.extra))
+        weight, offset = (_runs(part, self.precision) for part in (observations.weight, community.offset))
+        self.runs: list[tuple[Floats, Floats, Floats, Floats]] = list(zip(y, weight, extra, offset, strict=True))
 
 
 class Likelihood:
@@ -107,6 +117,17 @@ class Likelihood:
     def __init__(self, table: Table, design: Floats) -> None:
         self.table, (self.width, self.rows) = table, design.shape
         self.designs = _runs(np.pad(design, ((0, -self.width % 4), (0, 0))), table.precision)
+        self._known: tuple[Floats, Ints, Floats] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_known": None}
+
+    def _kernels(self, theta: Floats) -> tuple[Ints, Floats]:
+        """Each species' kernel, and the values to give it. Theta is replaced when it moves, never changed in place."""
+        if self._known is None or self._known[0] is not theta:
+            values = np.array(self.table.family.kernel_values(theta), self.table.precision, order="C")
+            self._known = theta, self.table.kernels.addresses(self.table.precision), values
+        return self._known[1:]
 
     def set_scores(self, level: Level, scores: Floats) -> None:
         for number, design in enumerate(self.designs):
@@ -117,17 +138,17 @@ class Likelihood:
         return np.concatenate(self.designs, axis=1)[: self.width, : self.rows]
 
     def by_species(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
-        kernel = kernel_address(self.table.cell, self.table.precision)
+        kernels, values = self._kernels(theta)
         density, gradient = np.zeros(len(effects)), np.zeros((len(effects), len(self.designs[0])), self.table.precision)
         for run, design in zip(self.table.runs, self.designs, strict=True):
-            _pass(kernel, wanted, (*run, design), effects, theta, (0, 0), density, gradient)
+            _pass(kernels, wanted, (*run, design), effects, values, (0, 0), density, gradient)
         return density, gradient[:, : self.width].astype(float)
 
     def by_unit(self, level: Level, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
-        kernel, columns = kernel_address(self.table.cell, self.table.precision), level.columns
+        (kernels, values), columns = self._kernels(theta), level.columns
         density, gradient = np.zeros(level.size), np.zeros((level.size, level.rank))
         for number, (run, design) in enumerate(zip(self.table.runs, self.designs, strict=True)):
             by_row = np.zeros(design.shape[1]), np.zeros((level.rank, design.shape[1]), design.dtype)
-            _pass(kernel, wanted, (*run, design), effects, theta, (columns.start, columns.stop), *by_row)
+            _pass(kernels, wanted, (*run, design), effects, values, (columns.start, columns.stop), *by_row)
             _add_to_units(level.index[number * _RUN : (number + 1) * _RUN], by_row, density, gradient)
         return density, gradient

@@ -71,13 +71,14 @@ def surrogate(hierarchy: Hierarchy) -> tuple[Target, Floats, Floats]:
     with np.errstate(all="ignore"):
         estimate, prior = _fit(hierarchy, sites, odd)
     free, (beta, u) = estimate.point.free, np.split(estimate.point.x, [hierarchy.size])
-    theta = 0.0 if likelihood.exact else float(hierarchy.theta(hierarchy.hyperparameters.values(free[None]))[0])
+    theta = np.zeros(1) if likelihood.exact else hierarchy.theta(hierarchy.hyperparameters.values(free[None]))[0]
     quadratic = recentred(field.layout, likelihood.expand(beta, u, theta), -beta, -u)
-    address, y, weight = likelihood.kernel()
+    address, y, weight, extra = likelihood.kernel()
     used = slice(0 if likelihood.exact else None)
     arrays = (
         y[used],
         weight[used],
+        extra[used],
         likelihood.offset[used],
         likelihood.covariates[used].T,
         field.places[used],

@@ -13,6 +13,8 @@ from sympatry.engines.variational.population import Population, score_terms
 from sympatry.engines.variational.relatives import Relatives
 from sympatry.engines.variational.start import starts
 from sympatry.engines.variational.state import State
+from sympatry.engines.variational.theta import for_theta
+from sympatry.engines.variational.theta_law import refreshed
 from sympatry.model.community import Community
 
 TOLERANCE = 3e-4
@@ -91,7 +93,7 @@ class _Climb:
         for position, shift in enumerate(self.shifts):
             at = take(steps.for_level(community, at, position, shift), rows=position + 1 < len(self.shifts))
         if community.dispersed:
-            at = take(steps.for_theta(self.integrator, at.state, population))
+            at = take(for_theta(self.integrator, at.state, population))
         self.trusted = all(whole) and self.sweeps > 0
         return at.state
 
@@ -102,7 +104,7 @@ class _Climb:
             state = steps.for_tied(community, self.now, population, state).whole()
         for position, shift in enumerate(self.shifts):
             state = steps.for_level(community, Expectation(self.integrator, state, rows=True), position, shift).whole()
-        return steps.for_theta(self.integrator, state, population).whole() if community.dispersed else state
+        return for_theta(self.integrator, state, population).whole() if community.dispersed else state
 
     def _sweep(self) -> None:
         start, before, trusted = (self.now, self.population, self.objective, self.bound), self.objective, self.trusted
@@ -110,9 +112,7 @@ class _Climb:
         self.sweeps += 1
         if np.isfinite(swept.flat()).all():
             population = Population(self.community, swept)
-            # Refreshing theta's information moves the objective, which is neither a gain nor a failure.
-            refreshed = (swept.theta_information - start[0].state.theta_information) @ swept.theta_variance
-            floor = before - refreshed / 2 - 1e-10 * abs(before)
+            floor = before - refreshed(start[0].state, swept) - 1e-10 * abs(before)
             settled = steps.settle(self.community, swept, population, self.shifts)
             leap = self.anderson.extrapolate(start[0].state, settled)
             if leap is not None:

@@ -19,7 +19,7 @@ def own_inverse(information: Floats, own: Mask) -> Floats:
 class Elimination:
     """The Schur complement for gamma, after eliminating each species' deviations.
 
-    `information` is the likelihood's, about each species' effects; any columns beyond the model's are own ones.
+    `information` is the likelihood's, about each species' effects; any columns beyond the model's are its theta.
     `patterns` (species, count) are further traits, on which every own column regresses with a flat prior.
     """
 
@@ -28,7 +28,9 @@ class Elimination:
     ) -> None:
         width, size = community.width, information.shape[1]
         own = np.ones(size, bool)
-        self.precision = np.tile(np.eye(size) * (population.theta_precision + RIDGE), (len(information), 1, 1))
+        self.precision = np.zeros(information.shape)
+        if size > width:
+            np.einsum("jaa->ja", self.precision)[:, width:] = population.theta.in_information() + RIDGE
         own[:width], self.precision[:, :width, :width] = community.own, population.by_species
         self.within = own_inverse(information + self.precision, own)
         """The covariance of each species' effects, given their prior mean."""
@@ -40,7 +42,11 @@ class Elimination:
         extra = traits.shape[1] - len(community.free)
         trait, self.column = np.nonzero(np.r_[community.free, np.tile(community.own, (extra, 1))])
         self.multiples = traits[:, trait]
-        self.schur = common_information(self.reduced, self.multiples, self.column)
-        self.schur += np.diag(np.where(trait < len(community.free), population.gamma_precision[self.column], RIDGE))
+        prior = np.where(trait < len(community.free), population.gamma_precision[self.column], RIDGE)
+        if size > width:  # the family's parameters that species share are common too
+            members, slots = community.observations.layout.common()
+            self.multiples, self.column = np.c_[self.multiples, members], np.r_[self.column, width + slots]
+            prior = np.r_[prior, np.full(len(slots), RIDGE)]
+        self.schur = common_information(self.reduced, self.multiples, self.column) + np.diag(prior)
         self.response = self.follow[:, :, self.column] * self.multiples[:, None]
         """(species, columns, entries of gamma): how effects follow gamma, once the deviations have adjusted."""

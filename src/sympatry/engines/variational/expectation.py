@@ -75,9 +75,7 @@ class Integrator:
 
     def __init__(self, community: Community, classic: bool, nodes: Ints) -> None:
         self.community, self.classic, self.nodes = community, classic, nodes
-        nothing = np.zeros(0)
-        exact = community.observations.family.exact_expectation(nothing, nothing, nothing, nothing)
-        self.uses_nodes = not classic and exact is None
+        self.uses_nodes = not classic and not community.observations.has_closed_form
 
     def cells(self, mean: Floats, variance: Floats, theta: Floats, species: slice, outputs: int = 3) -> Cells:
         observations = self.community.observations
@@ -94,14 +92,6 @@ class Integrator:
         for species in self.community.observations.tiles():
             yield species, *predictor.moments(species)
 
-    def by_species(self, state: State, thetas: list[Floats]) -> Floats:
-        """Each species' expected log-likelihood at each of several values of theta."""
-        totals = np.array([self.community.observations.normaliser(theta) for theta in thetas])
-        for species, mean, variance in self.tiles(Predictor(self.community, state)):
-            for total, theta in zip(totals, thetas, strict=True):
-                total[species] += self.cells(mean, variance, theta, species).density.sum(1)
-        return totals
-
 
 def _typical(variance: Floats, curvature: Floats) -> Floats:
     """Each species' variance of eta where it matters. Far in a tail the density is straight, and any rule is exact."""
@@ -117,6 +107,7 @@ class Expectation:
         community = integrator.community
         self.state, self.classic, self.pooled = state, integrator.classic, community.pooled
         self.predictor = predictor = Predictor(community, state)
+        self._safe = community.observations.safe
         self.by_species = community.observations.normaliser(state.theta).copy()
         self.by_row = np.zeros(community.rows)
         typical = np.empty(community.species)
@@ -132,7 +123,7 @@ class Expectation:
             if rows:
                 sums = self._sum_over_species(cells, tile)
                 self._row_sums = [a + b for a, b in zip(sums, self._row_sums, strict=True)] if tile.start else sums
-        self.nodes_needed = np.maximum(nodes_needed(typical / community.observations.family.link.smoothness), 3)
+        self.nodes_needed = np.maximum(nodes_needed(typical / community.observations.family.smoothness(state.theta)), 3)
 
     def _sum_over_rows(self, cells: Cells) -> list[Floats]:
         predictor = self.predictor
@@ -158,7 +149,7 @@ class Expectation:
         from_scores[:, predictor.factor_pairs] = spread
         unpack = predictor.pairs.unpack
         gradient -= apply(unpack(from_scores), self.state.effects)
-        return Derivatives(gradient, unpack(curvature + from_scores), unpack(damping + from_scores))
+        return Derivatives(gradient, self._safe(unpack(curvature + from_scores)), unpack(damping + from_scores))
 
     def for_rows(self) -> Derivatives:
         """In the scores of all levels together, as if every row had its own."""
@@ -166,11 +157,11 @@ class Expectation:
         gradient = self._row_sums[0].T
         curvature, damping = (triangle(gradient.shape[1]).unpack(sums.T) for sums in self._row_sums[1:3])
         if not self.pooled:
-            return Derivatives(gradient, curvature, damping)
+            return Derivatives(gradient, self._safe(curvature), damping)
         from_effects = self._row_sums[3].reshape(-1, *design.shape)
         among_factors = from_effects[:, factors].transpose(2, 0, 1)
         gradient = gradient - np.einsum("hci,ci->ih", from_effects, design)
-        return Derivatives(gradient, curvature + among_factors, damping + among_factors)
+        return Derivatives(gradient, self._safe(curvature + among_factors), damping + among_factors)
 
 
 def second_moment(means: Floats, covariances: Floats) -> Floats:

@@ -13,13 +13,13 @@ import numpy as np
 from scipy import linalg
 
 from sympatry.arrays import Floats
+from sympatry.engines.variational import theta
 from sympatry.engines.variational.elimination import Elimination
 from sympatry.engines.variational.expectation import Integrator
 from sympatry.engines.variational.population import Population
 from sympatry.engines.variational.relatives import Nodes, Relatives
 from sympatry.engines.variational.second_derivatives import SecondDerivatives
 from sympatry.engines.variational.state import State
-from sympatry.engines.variational.steps import THETA_STEP
 from sympatry.errors import SympatryError
 from sympatry.numerics.batched import inverse_roots, log_determinants
 
@@ -125,9 +125,7 @@ class Information:
         self.derivatives, width = derivatives, community.width
         blocks, coupling, left_out = self._eliminate_units(derivatives)
         if community.dispersed:
-            thetas = [state.theta + step for step in (-THETA_STEP, 0, THETA_STEP)]
-            bend = np.array([-1, 2, -1]) @ derivatives.integrator.by_species(state, thetas) / THETA_STEP**2
-            blocks[:, width, width] = np.maximum(bend, 0)
+            blocks[:, width:, width:] = theta.information(derivatives.integrator, state)
         system, self.nodes = self._eliminate_species(blocks)
         follows = -system.within @ coupling
         flat = _stacked(coupling).T
@@ -177,7 +175,7 @@ class Information:
         return self.within + self.nodes.response @ self.nodes.covariances()[1] @ self.nodes.response.swapaxes(1, 2)
 
     def species_covariance(self) -> Floats:
-        """(species, parameters, parameters): effects, then theta if there is one."""
+        """(species, parameters, parameters): effects, then theta."""
         return np.asarray(self._given_common() + self.loadings @ self.loadings.swapaxes(1, 2))
 
     def _padding(self) -> Floats:

@@ -53,7 +53,7 @@ class _Scores:
             gradient += score.T @ loadings[tile]
             curvature += np.tensordot(bend, outers(loadings[tile]), (0, 0))
         identities: list[Floats] = [np.tile(np.eye(level.rank), (level.size, 1, 1)) for level in self.community.levels]
-        factor = self.system.factor(curvature, identities)
+        factor = self.system.factor(self.community.observations.safe(curvature), identities)
         return factor.solve(np.bincount(places.ravel(), gradient.ravel(), len(scores)) - scores), factor
 
     def mode(self) -> tuple[Floats, Factor]:
@@ -114,7 +114,7 @@ def log_likelihood(community: Community, state: State) -> tuple[float, str]:
     dimensions, parents = joint.system.of_rows.shape[1], _parents(community, joint.system.finest_first)
     points = min(_MOST_POINTS, max(_MOST_WORK / community.observations.y.size, 27))
     size = next((size for size in _SIZES if size**dimensions <= points), 1)
-    exact = not dimensions or community.observations.family.has_units
+    exact = not dimensions or community.observations.family.is_normal
     if exact or parents is None or size == 1:
         return float(joint.by_row(mode).sum() - mode @ mode / 2 + rest), "exact" if exact else "Laplace"
     return _quadrature(joint, mode, factor, parents, size) + rest, f"adaptive quadrature, {size} nodes a factor"
@@ -131,6 +131,6 @@ def pooled_log_likelihood(optimum: Optimum, information: Information) -> tuple[f
     scores_bound = Expectation(optimum.integrator, certain).by_species.sum()
     scores_bound += sum(score_terms(*level).sum() for level in zip(state.scores, state.score_covariance, strict=True))
     independent = log_determinants(state.covariance + np.diag(~community.own)).sum()
-    independent += np.log(state.theta_variance).sum() * community.dispersed
+    independent += information.population.theta.log_determinant(state)
     gaps = given_species - scores_bound + information.log_volume() - independent / 2
     return float(optimum.bound + gaps), f"Laplace over species; over sites, {how}" if community.levels else "Laplace"

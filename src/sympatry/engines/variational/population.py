@@ -7,6 +7,7 @@ import numpy as np
 from sympatry.arrays import Floats
 from sympatry.engines.variational.expectation import second_moment
 from sympatry.engines.variational.state import State
+from sympatry.engines.variational.theta_law import ThetaLaw
 from sympatry.model.community import Community
 from sympatry.numerics.batched import apply, inverse_roots, log_determinants
 
@@ -30,12 +31,11 @@ class Population:
 
     def __init__(self, community: Community, state: State) -> None:
         self.community = community
-        self.pools_theta = community.pooled and community.dispersed
+        self.theta = ThetaLaw(community, state)
         self.covariance = np.eye(community.width) / RIDGE
         flat = community.flat and not community.pooled
         self.gamma_precision = np.full(community.width, RIDGE) if flat else community.gamma_precision
-        self.theta_mean, self.theta_precision = 0.0, 0.0
-        self.penalty = 0.0
+        self.penalty = self.theta.penalty
         self.by_species: Floats
         """The prior precision of a species' deviations: `precision`, or with a tree one matrix for each species."""
         if community.pooled:
@@ -44,7 +44,7 @@ class Population:
             self.precision = self.by_species = np.diag(self.gamma_precision * community.own)
 
     def _pool(self, state: State) -> None:
-        community, prior, species = self.community, self.community.prior, self.community.species
+        community, species = self.community, self.community.species
         own, scales = community.own, community.spread_scales
         scatter = second_moment(self.deviations(state), state.covariance)
         self.covariance = np.eye(community.width)
@@ -57,19 +57,13 @@ class Population:
         self.precision = root.T @ root * own
         log_determinant = 2 * np.log(root.diagonal()).sum()
         self.log_normaliser = (log_determinant + own.sum()) / 2
-        self.penalty = (EXTRA_SPECIES * log_determinant - scales @ self.precision.diagonal()) / 2
+        self.penalty += (EXTRA_SPECIES * log_determinant - scales @ self.precision.diagonal()) / 2
         self.by_species = self.precision
         if state.cavity:
             self.by_species = self.with_coefficients(state.cavity.precisions).by_species
             self.log_normaliser = (
                 log_determinants(self.by_species + np.diag(~own)) + own.sum()
             ) / 2 + state.cavity.gap / species
-        if self.pools_theta:
-            shape, rate = prior.theta_spread
-            self.theta_mean = float(state.theta.mean())
-            squares = ((state.theta - self.theta_mean) ** 2 + state.theta_variance).sum()
-            self.theta_precision = (species + 2 * shape) / (squares + 2 * rate)
-            self.penalty += shape * np.log(self.theta_precision) - rate * self.theta_precision
 
     def among_pooled(self) -> Floats:
         return self.precision[self.community.pooled_columns][:, self.community.pooled_columns]
@@ -90,9 +84,6 @@ class Population:
         other.by_species[:, :size, :size] = precisions
         return other
 
-    def theta_terms(self, theta: Floats) -> Floats:
-        return -self.theta_precision * (theta - self.theta_mean) ** 2 / 2
-
     def species_terms(self, state: State) -> Floats:
         """Minus each species' divergence from the population, with theta integrated out by Laplace's method."""
         deviations = self.deviations(state)
@@ -101,10 +92,7 @@ class Population:
             entropy = log_determinants(state.covariance + np.diag(~self.community.own))
             trace = (state.covariance * self.by_species).sum((1, 2))
             terms += (entropy - trace) / 2 + self.log_normaliser
-        if self.pools_theta:
-            excess = state.theta_variance * (state.theta_information + self.theta_precision) - 1
-            terms += self.theta_terms(state.theta) + (np.log(state.theta_variance * self.theta_precision) - excess) / 2
-        return terms
+        return terms + self.theta.terms(state)
 
     def gamma_term(self, gamma: Floats) -> float:
         return float((gamma**2).sum(0) @ self.gamma_precision) / -2

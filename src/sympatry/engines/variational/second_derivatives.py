@@ -12,7 +12,7 @@ import numpy as np
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.variational.expectation import Integrator, Predictor
 from sympatry.engines.variational.state import State
-from sympatry.engines.variational.steps import THETA_STEP
+from sympatry.engines.variational.theta import cell_slopes
 from sympatry.engines.variational.unit_system import UnitSystem
 from sympatry.numerics.batched import inverses, triangle
 from sympatry.numerics.compiling import compiled
@@ -34,17 +34,16 @@ class _Rows(NamedTuple):
 def _accumulate(
     rows: _Rows, effects: Floats, covariance: Floats, cells: Floats, among: tuple[Floats, Floats], across: Floats
 ) -> None:
-    """`cells` is (7, species, rows): the derivatives named below. Empty blocks `among` are skipped."""
+    """`cells` is (5 + 2 slots, species, rows): the derivatives named below. Empty blocks `among` are skipped."""
     among_species, among_rows = among
     width, factors, count = effects.shape[1], rows.spread.shape[1], len(rows.first)
-    fixed, dispersed = width - factors, across.shape[2] > width
+    fixed, slots = width - factors, across.shape[2] - width
     species_variance, unit_mean, unit_variance = np.zeros(width), np.zeros(count), np.zeros(count)
     for i in range(len(rows.design)):
         design = rows.design[i]
         for j in range(len(effects)):
             score, damping, mean_mean = cells[0, j, i], cells[1, j, i], cells[2, j, i]
             mean_variance, variance_variance = cells[3, j, i], cells[4, j, i]
-            theta_mean, theta_variance = cells[5, j, i], cells[6, j, i]
             for h in range(factors):
                 total = 0.0
                 for other in range(factors):
@@ -65,8 +64,9 @@ def _accumulate(
                 place = rows.places[i, u]
                 for c in range(width):
                     across[place, j, c] += on_mean * design[c] + on_variance * species_variance[c]
-                if dispersed:
-                    across[place, j, width] += theta_mean * unit_mean[u] + theta_variance * unit_variance[u]
+                for t in range(slots):
+                    theta_mean, theta_variance = cells[5 + 2 * t, j, i], cells[6 + 2 * t, j, i]
+                    across[place, j, width + t] += theta_mean * unit_mean[u] + theta_variance * unit_variance[u]
                 if b < 0:
                     across[place, j, a] -= score
                 else:
@@ -85,8 +85,9 @@ def _accumulate(
                         among_species[j, c, other] += on_mean * design[other] + on_variance * species_variance[other]
                     for other in range(fixed, c + 1):
                         among_species[j, c, other] += damping * rows.spread[i, c - fixed, other - fixed]
-                    if dispersed:
-                        among_species[j, width, c] += theta_mean * design[c] + theta_variance * species_variance[c]
+                    for t in range(slots):
+                        theta_mean, theta_variance = cells[5 + 2 * t, j, i], cells[6 + 2 * t, j, i]
+                        among_species[j, width + t, c] += theta_mean * design[c] + theta_variance * species_variance[c]
 
 
 class SecondDerivatives:
@@ -96,7 +97,7 @@ class SecondDerivatives:
         community = integrator.community
         self.integrator, self.state, self.observed = integrator, state, observed
         self.predictor = predictor = Predictor(community, state)
-        self.width = community.width + community.dispersed
+        self.width = community.width + state.theta.shape[1]
         first: list[int] = []
         second: list[int] = []
         for level in community.levels:
@@ -111,18 +112,13 @@ class SecondDerivatives:
         integrator, theta = self.integrator, self.state.theta
         mean, variance = self.predictor.moments(tile)
         at = integrator.cells(mean, variance, theta, tile, outputs=5)
-        cells = np.zeros((7, *mean.shape))
-        cells[2] = at.curvature
+        cells = np.zeros((5 + 2 * theta.shape[1], *mean.shape))
+        cells[2] = at.curvature if self.observed else np.maximum(at.curvature, 0)
         if not self.observed:
             return cells
         cells[0], cells[1], cells[3], cells[4] = at.score, at.damping, at.higher[0] / 2, at.higher[1] / 4
         if integrator.community.dispersed:
-            below, above = (integrator.cells(mean, variance, theta + step, tile) for step in (-THETA_STEP, THETA_STEP))
-            cells[5] = (below.score - above.score) / (2 * THETA_STEP)
-            cells[6] = (above.damping - below.damping) / (4 * THETA_STEP)
-            cells[5:] *= (theta > integrator.community.observations.theta_range[0] + 1e-6)[
-                tile, None
-            ]  # else it is fixed
+            cells[5:] = cell_slopes(integrator, mean, variance, theta, tile)
         return cells
 
     def across(self, among: tuple[Floats, Floats] | None = None) -> Iterator[tuple[slice, Floats]]:

@@ -5,6 +5,7 @@ from scipy.linalg import eigh
 
 from sympatry.arrays import Floats
 from sympatry.engines.variational.state import State
+from sympatry.engines.variational.theta_law import first_law
 from sympatry.model.community import Community
 
 _SPARE_AXES = 4
@@ -25,13 +26,11 @@ def _axes(residuals: Floats, count: int) -> Floats:
 
 def _residuals(community: Community, eta: Floats, theta: Floats) -> Floats:
     """Pearson residuals with their tails pulled in, less what the covariates explain: (rows, species)."""
-    observations, family = community.observations, community.observations.family
+    observations = community.observations
     residuals = np.empty((community.rows, community.species))
     offset, inverse = community.offset - community.offset.mean(), np.linalg.pinv(community.covariates)
     for tile in observations.tiles():
-        mean = family.link.mean(eta[tile, None] + offset)
-        pearson = (observations.y[tile] - mean) / np.sqrt(family.variance(mean, theta[tile, None]) + 1e-12)
-        block = np.arcsinh(pearson) * (observations.weights_of(tile) > 0)
+        block = np.arcsinh(observations.residuals(eta[tile, None] + offset, theta, tile))
         block -= block @ inverse @ community.covariates
         residuals[:, tile] = (block / (block.std(1, keepdims=True) + 1e-9)).T
     return residuals
@@ -60,7 +59,7 @@ def _scores(community: Community, residuals: Floats, count: int) -> list[list[Fl
 def starts(community: Community, most: int) -> list[State]:
     """Up to `most` different states: the first takes each level's leading axes, the others mixtures of more."""
     observations, species = community.observations, community.species
-    eta, theta = observations.family.start(observations.y, observations.cell_weights)
+    eta, theta = observations.start
     effects, gamma = np.zeros((species, community.width)), np.zeros(community.free.shape)
     constant = np.linalg.lstsq(community.covariates.T, np.ones(community.rows))[0]
     effects[:, : len(constant)] = np.outer(eta - community.offset.mean(), constant * community.own[: len(constant)])
@@ -72,6 +71,6 @@ def starts(community: Community, most: int) -> list[State]:
     covariance = np.tile(np.diag(0.1 * community.own * community.pooled), (species, 1, 1))
     spreads: list[Floats] = [np.tile(0.2 * np.eye(level.rank), (level.size, 1, 1)) for level in community.levels]
 
-    rest = np.zeros(species), np.full(species, 0.5)
+    rest = first_law(community)
     sets = _scores(community, _residuals(community, eta, theta), most if community.latent_levels else 1)
     return [State(effects, covariance, gamma, list(scores), spreads, theta, *rest) for scores in sets]

@@ -35,6 +35,7 @@ class State:
     """For each level, (units, factors)."""
     score_covariance: list[Floats]
     theta: Floats
+    """(species, slots): the family's parameters."""
     theta_information: Floats
     """Minus the second derivative of each species' log-likelihood in theta."""
     theta_variance: Floats

@@ -8,19 +8,18 @@ import numpy as np
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Laws, Shift
 from sympatry.engines.variational.elimination import Elimination, own_inverse
-from sympatry.engines.variational.expectation import Expectation, Integrator, second_moment
+from sympatry.engines.variational.expectation import Expectation, second_moment
 from sympatry.engines.variational.population import EXTRA_SPECIES, Population, score_terms
 from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
 from sympatry.numerics.batched import apply, inverses
 
-THETA_STEP = 0.01  # of the finite differences in theta
 _LONGEST_STEP = 3.0
 
 
 def _limit(community: Community, step: Floats) -> Floats:
     """The share of each block's step to try first. A curved likelihood cannot be trusted far."""
-    if community.observations.family.has_units:
+    if community.observations.family.is_normal:
         return np.ones(len(step))
     return np.asarray(_LONGEST_STEP / np.abs(step).max(1, initial=_LONGEST_STEP))
 
@@ -127,23 +126,6 @@ def for_level(community: Community, now: Expectation, position: int, shift: Shif
         return np.asarray(level.total(at.by_row) + score_terms(means, spread) - np.einsum("gh,gh->g", force, means))
 
     return Step(moved, value, _limit(community, step))
-
-
-def for_theta(integrator: Integrator, state: State, population: Population) -> Step:
-    below, here, above = integrator.by_species(state, [state.theta + step for step in (-THETA_STEP, 0, THETA_STEP)])
-    gradient = (above - below) / (2 * THETA_STEP) - population.theta_precision * (state.theta - population.theta_mean)
-    information = np.maximum((2 * here - above - below) / THETA_STEP**2, 0)
-    # The floor limits the step to one, which is what a dispersion that heads for zero takes anyway.
-    step = gradient / np.maximum(information + population.theta_precision, np.abs(gradient) + 1e-12)
-    step = np.clip(state.theta + step, *integrator.community.observations.theta_range) - state.theta
-    if population.pools_theta:
-        variance = 1 / (information + population.theta_precision)
-        state = replace(state, theta_information=information, theta_variance=variance)
-    return Step(
-        lambda share: replace(state, theta=state.theta + share * step),
-        lambda at: at.by_species + population.theta_terms(at.state.theta),
-        np.ones(len(step)),
-    )
 
 
 def transformed(community: Community, state: State, position: int, matrix: Floats) -> State:
