@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import tempfile
@@ -36,10 +37,11 @@ def has_r(package):
     return bool(found)
 
 
-def run_r(script, *arguments):
+def run_r(script, *arguments, limit=None):
     """Run a script in peers/, and return the JSON that it writes to the path given as its last argument.
 
     DataFrames are passed as CSV files. Doubles that it writes to that path plus ".draws" come back as "draws".
+    A run that takes more than `limit` CPU seconds is stopped, and gives None.
     """
     import numpy as np
 
@@ -50,11 +52,28 @@ def run_r(script, *arguments):
                 argument.to_csv(path := Path(folder, f"{number}.csv"), index=False)
                 argument = path
             words.append(str(argument))
-        done = subprocess.run(["Rscript", HERE / "peers" / script, *words, answer], capture_output=True, text=True)
+        command = ["Rscript", HERE / "peers" / script, *words, answer]
+        done = subprocess.run(
+            ["prlimit", f"--cpu={limit}", *command] if limit else command, capture_output=True, text=True
+        )
+        if limit and done.returncode == -signal.SIGKILL:
+            return None
         if done.returncode:
             raise RuntimeError(f"{script} failed:\n{done.stderr}")
         draws = Path(f"{answer}.draws")
         return json.loads(answer.read_text()) | ({"draws": np.fromfile(draws)} if draws.exists() else {})
+
+
+def kept(name, compute):
+    """A peer's answer. With PEER_ANSWERS set to a folder, it is saved there and not computed again."""
+    import numpy as np
+
+    if "PEER_ANSWERS" not in os.environ:
+        return compute()
+    path = Path(os.environ["PEER_ANSWERS"], f"{name}.json")
+    if not path.exists():
+        path.write_text(json.dumps(compute(), default=np.ndarray.tolist))
+    return json.loads(path.read_text())
 
 
 def show(rows):
