@@ -5,51 +5,14 @@ import sys
 import zipfile
 
 import numpy as np
-import pandas as pd
 import pytest
-import small_survey
+from sampled_cases import CASES, SETTINGS, assert_same_draws, betas
 
 import sympatry as sy
 from sympatry.cli import main
 from sympatry.engines.mcmc import checkpoints, runner, team
 
 pytestmark = pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning")
-
-
-def related(counts):
-    tables = small_survey.tables(species=6, sites=45, counts=counts)
-    tables["traits"]["genus"] = list("aabbcc")
-    return sy.read_survey(**tables, tree=["genus"])
-
-
-def rows():
-    rng = np.random.default_rng(0)
-    table = pd.DataFrame({"x": rng.normal(size=60), "g": np.arange(60) % 6, "set": np.arange(60) // 3})
-    return table.assign(y=rng.poisson(np.exp(table["x"] / 2 + table["g"] / 5)), used=np.arange(60) % 3 == 0)
-
-
-# Between them, these hold every kind of state that a chain can have.
-CASES = {
-    "probit with a tree": lambda: (sy.Model("~ x + latent(2)", "binomial", "probit", "~ height"), related(False)),
-    "dispersed counts": lambda: (
-        sy.Model("~ x + shared(half) + shared(1 | mire) + latent(1, by=mire)", "negative_binomial", phylogeny=False),
-        related(True),
-    ),
-    "one response": lambda: (sy.Model("y ~ x + (1 | g)", "poisson"), rows()),
-    "selection": lambda: (sy.Selection("used ~ x", choice_set="set"), rows()),
-}
-SETTINGS = {"chains": 2, "warmup": 60, "seed": 3, "jobs": 1}
-
-
-def betas(posterior):
-    return getattr(posterior, "engine", posterior).chains["beta"]
-
-
-def assert_same_draws(first, second):
-    first, second = (getattr(each, "engine", each) for each in (first, second))
-    assert (first.chains.keys(), first.thin) == (second.chains.keys(), second.thin)
-    for name, values in first.chains.items():
-        np.testing.assert_array_equal(values, second.chains[name], name)
 
 
 @pytest.fixture
@@ -90,6 +53,21 @@ def test_a_run_that_is_stopped_or_extended_gives_the_draws_of_an_unbroken_one(ca
     assert_same_draws(sample(draws, "extended"), unbroken)
     np.testing.assert_array_equal(betas(sample(10, "extended")), betas(unbroken)[:, :10])
     assert_same_draws(sample(draws, "extended"), unbroken)
+
+
+def test_a_checkpoint_is_good_in_another_process(tmp_path):
+    script = """
+import sys
+from sampled_cases import CASES, SETTINGS
+for name, case in CASES.items():
+    model, data = case()
+    model.sample(data, draws=26, checkpoint=f"{sys.argv[1]}/{name}", **SETTINGS)
+"""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script, tmp_path], check=True, cwd=os.path.dirname(__file__))
+    for name, case in CASES.items():
+        model, data = case()
+        continued = model.sample(data, draws=40, checkpoint=tmp_path / name, **SETTINGS)
+        assert_same_draws(continued, model.sample(data, draws=40, **SETTINGS))
 
 
 def test_a_run_until_converged_keeps_its_seed_and_its_thinning(tmp_path, interrupted, monkeypatch):

@@ -1,12 +1,14 @@
 """Runs tasks through joblib: on this machine, or on whatever cluster joblib has been given."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from sympatry.errors import SympatryError
 
+Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _SECONDS_TO_CONNECT = 10
@@ -22,7 +24,22 @@ def run_all(tasks: Iterable[Callable[[], Answer]], jobs: int | None, prefer: str
     if not available("threads")[1]:
         tasks = (partial(_alone, task) for task in tasks)
     # Arrays are not mapped from files, since Numba would compile every kernel again for read-only ones.
-    return list(Parallel(jobs, prefer=prefer, max_nbytes=None)(delayed(task)() for task in tasks))
+    return list(Parallel(jobs, prefer=prefer, batch_size=1, max_nbytes=None)(delayed(task)() for task in tasks))
+
+
+def run_each(function: Callable[[Item], Answer], items: Sequence[Item]) -> Iterator[Answer]:
+    """`map`, over as many workers as joblib has been given. Each gets one run of items, and so `function` once."""
+    from joblib import effective_n_jobs
+
+    workers = min(effective_n_jobs(None), len(items))
+    if workers < 2:
+        return map(function, items)
+    runs = (items[len(items) * i // workers : len(items) * (i + 1) // workers] for i in range(workers))
+    return chain.from_iterable(run_all((partial(_each, function, run) for run in runs), workers))
+
+
+def _each(function: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    return list(map(function, items))
 
 
 def _alone(task: Callable[[], Answer]) -> Answer:
@@ -44,7 +61,7 @@ def available(prefer: str) -> tuple[int, bool]:
 
 @contextmanager
 def cluster(scheduler: str | None) -> Iterator[None]:
-    """Within the block, chains, folds and resamples run on the Dask scheduler at this address, if there is one."""
+    """Within the block, chains, folds and chunks of predictions run on the Dask scheduler at this address, if there is one."""
     if scheduler is None:
         yield
         return

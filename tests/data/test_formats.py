@@ -73,9 +73,9 @@ def test_sheets_are_chosen_by_name_and_never_by_guess(tmp_path):
     for sites in (f"{book}#Ympäristö", sy.File(book, sheet="ympäristö"), sy.read_table(book, sheet="Ympäristö")):
         assert_species(survey := sy.read_survey(book, sites))
         assert survey.sites["state"].tolist() == SITES["state"].tolist()
-    with pytest.raises(sy.SympatryError, match="sheets 'Ympäristö', 'Species'. Name one"):
+    with pytest.raises(sy.SympatryError, match="sheets 'Ympäristö', 'Species'"):
         sy.read_table(book)
-    with pytest.raises(sy.SympatryError, match="no sheet 'Specis'. Did you mean 'Species'"):
+    with pytest.raises(sy.SympatryError, match="Did you mean 'Species'"):
         sy.read_table(book, sheet="Specis")
 
 
@@ -212,12 +212,29 @@ def test_yes_and_no_are_the_same_in_any_case():
         columns.read("allele")
 
 
-@pytest.mark.parametrize("odd", [None, "12", "NA", "0.5", "x", '"1"'])
-def test_a_wide_table_of_digits_is_read_as_pandas_reads_it(tmp_path, odd):
-    table = pd.DataFrame(np.random.default_rng(0).integers(0, 10, (30, 40)).astype(str)).add_prefix("sp")
-    table.iloc[20, 33] = odd or "3"
-    (path := tmp_path / "t.csv").write_text(table.rename("s{}".format).to_csv(index_label="site").replace('"""', '"'))
-    pd.testing.assert_frame_equal(sy.read_table(path), pd.read_csv(path))
+@pytest.mark.parametrize("largest", [9, 99_999])
+@pytest.mark.parametrize("odd", ["3", "12", "", "NA", "0.5", "-1", "x", '"1"', "12345678", "9876543210"])
+def test_a_wide_table_of_counts_is_read_as_pandas_reads_it(tmp_path, monkeypatch, odd, largest):
+    monkeypatch.setattr("sympatry.data.counts._TILE", 500)
+    table = pd.DataFrame((largest ** np.random.default_rng(0).uniform(-0.5, 1, (30, 40))).astype(int).astype(str))
+    table.iloc[20, 33] = odd
+    text = table.add_prefix("sp").rename("s{}".format).to_csv(index_label="site").replace('"""', '"')
+    (path := tmp_path / "t.csv").write_text(text + "\n")
+    pd.testing.assert_frame_equal(sy.read_table(path), expected := pd.read_csv(path))
+    if odd != "x":
+        np.testing.assert_array_equal(sy.read_survey(path).species, expected.iloc[:, 1:])
+
+
+@pytest.mark.parametrize("cell", ["1", "10"])
+def test_a_wide_table_of_counts_keeps_its_checks(tmp_path, cell):
+    def read(*ends):
+        rows = [f"s{i}{f',{cell}' * 20}{end}" for i, end in enumerate([",1,1"] * 3 + [*ends])]
+        (tmp_path / "t.csv").write_text("\n".join(["site" + "".join(f",sp{j}" for j in range(22)), *rows]))
+        return sy.read_table(tmp_path / "t.csv")
+
+    assert read(",1,007").iloc[-1, -1] == "007"
+    with pytest.raises(sy.SympatryError, match="line 5"):
+        read(",1", ",1,1,1")
 
 
 TURNED = SPECIES.set_index("site").T

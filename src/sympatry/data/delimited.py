@@ -8,12 +8,14 @@ import io
 import re
 import warnings
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sympatry.data.cells import MISSING, NUMBER, THOUSANDS, labels_of, tidy
+from sympatry.data.counts import FEWEST_COLUMNS, split_off_counts
 from sympatry.data.layout import Layout, find_layout, split_rows
 from sympatry.data.numerals import as_numbers
 from sympatry.errors import SympatryError
@@ -21,22 +23,26 @@ from sympatry.limits import check_cells
 
 _HIDDEN_ZERO = "\x01"
 _CHARACTERS_SEARCHED = 100_000
-_FEWEST_DIGITS = 16
 _TILE = 2**17  # bytes, so that the search for zeros stays in the cache
 
 
 def parse_delimited(
-    text: str, as_text: Collection[str], decimal: str | None, separator: str | None = None
+    text: str, as_text: Collection[str], decimal: str | None, separator: str | None = None, compact: bool = False
 ) -> pd.DataFrame:
-    """The named columns are kept exactly as they are spelt."""
+    """The columns `as_text` are kept exactly as they are spelt. If `compact`, counts may have narrow types."""
     layout = find_layout(text, separator)
-    body = text.split("\n", layout.header_line)[-1]
-    spelt_up_to = max((i + 1 for i, name in enumerate(layout.names) if name in as_text), default=1)
-    content, digits = _split_off_digits(body.encode(), layout.separator, len(layout.names) - max(spelt_up_to, 2))
+    start = next(islice(re.finditer("\n", text), layout.header_line - 1, None)).end()
+    content, first_byte = text.encode(), len(text[:start].encode())
+    # Row names and ids are left to pandas.
+    width = max([2, *(i + 1 for i, name in enumerate(layout.names) if name in as_text)])
+    split = None
+    if (rest := len(layout.names) - width) >= FEWEST_COLUMNS:
+        split = split_off_counts(content, first_byte, layout.separator.encode(), width, rest)
+    content, width = (content[first_byte:], len(layout.names)) if split is None else (split[0], width)
     content, lines, separators = _scan(content, layout.separator)
     check_cells(lines, len(layout.names), "a table")
-    width = len(layout.names) - digits.shape[1]
-    mark = decimal or ("," if _has_decimal_comma(body, layout.separator) else ".")
+    sample = text[start : start + _CHARACTERS_SEARCHED]
+    mark = decimal or ("," if _has_decimal_comma(sample, layout.separator) else ".")
     kept = [i for i, name in enumerate(layout.names) if name in as_text]
 
     def parse(**options: Any) -> pd.DataFrame:
@@ -54,14 +60,14 @@ def parse_delimited(
                     **options,
                 )
         except (ValueError, OverflowError, pd.errors.ParserWarning) as error:
-            _check_row_lengths(body, layout)
+            _check_row_lengths(text[start:], layout)
             raise SympatryError("its rows cannot be split into cells. Is a quote left open?") from error
         return table
 
     table = parse(na_values=list(MISSING))
     # pandas pads a short row with missing values, and may cut a long one short, and says nothing.
-    if separators != len(table) * (width - 1) or ('"' in body and table[min(layout.last_named, width - 1)].hasnans):
-        _check_row_lengths(body, layout)
+    if separators != len(table) * (width - 1) or (b'"' in content and table[min(layout.last_named, width - 1)].hasnans):
+        _check_row_lengths(text[start:], layout)
     worded = [i for i, dtype in enumerate(table.dtypes) if dtype.kind not in "iufb" or i in kept]
     # In a column of words, NA and None are levels, so such a column is read again as it is spelt.
     spelt = [i for i in worded if i in kept or table[i].hasnans or table[i].dtype == object]
@@ -70,27 +76,14 @@ def parse_delimited(
         column = (words if i in spelt else table)[i]
         if (typed := _typed(column, mark, bool(decimal), keep_text=i in kept)) is not table[i].array:
             table[i] = typed
-    if digits.size:
-        if len(table) != len(digits):
+    if split is not None:
+        if len(table) != split[1].shape[1]:
             raise SympatryError("its rows cannot be split into cells. Is a quote left open?")
-        table = pd.concat([table, pd.DataFrame(digits.astype(np.int64), copy=False)], axis=1)
+        table = pd.concat(
+            [table, pd.DataFrame((split[1] if compact else split[1].astype(np.int64)).T, copy=False)], axis=1
+        )
     table.columns = pd.Index(layout.names)
     return _without_empty_parts(table)
-
-
-def _split_off_digits(content: bytes, separator: str, most: int) -> tuple[bytes, "np.ndarray[Any, Any]"]:
-    """Cut off the last `most` columns if every cell is one digit, as in presences: they need no parsing."""
-    first = content[: content.find(b"\n")]
-    if most >= _FEWEST_DIGITS and first[-2 * most :: 2] == separator.encode() * most:
-        lines = content.rstrip(b"\n").split(b"\n")
-        ends = b"".join([line[-2 * most :] for line in lines])
-        if len(ends) == 2 * most * len(lines):
-            # A separator and its digit as one number. Any other pair leaves bits outside the digit's byte, or over 9.
-            pairs = np.frombuffer(ends, "<u2") - np.uint16(ord(separator) + 256 * ord("0"))
-            if not np.bitwise_or.reduce(pairs) & 255 and pairs.max() <= 9 * 256:
-                starts = b"\n".join([*(line[: -2 * most] for line in lines), b""])
-                return starts, pairs.view(np.uint8)[1::2].reshape(-1, most)
-    return content, np.empty((0, 0), np.uint8)
 
 
 def _scan(content: bytes, separator: str) -> tuple[bytes, int, int]:
@@ -111,10 +104,10 @@ def _scan(content: bytes, separator: str) -> tuple[bytes, int, int]:
     return content, int(lines), int(separators)
 
 
-def _has_decimal_comma(body: str, separator: str) -> bool:
+def _has_decimal_comma(sample: str, separator: str) -> bool:
     if separator == ",":
         return False
-    cells = re.split(f'[{separator}\n" ]', body[:_CHARACTERS_SEARCHED])[:-1]
+    cells = re.split(f'[{separator}\n" ]', sample)[:-1]
     commas = [cell for cell in cells if "," in cell and NUMBER.fullmatch(cell.replace(",", "."))]
     if commas:
         return not all(map(THOUSANDS.fullmatch, commas))

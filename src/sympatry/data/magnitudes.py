@@ -10,6 +10,11 @@ from sympatry.errors import SympatryError, listing
 _LIMIT = 1e145
 
 
+def largest(values: Floats) -> Floats:
+    """The largest absolute value of each column."""
+    return np.asarray(np.maximum(values.max(0, initial=0), -values.min(0, initial=0)))
+
+
 def check_magnitudes(sizes: Floats, names: Sequence[str]) -> None:
     """`sizes` is the largest absolute value of each named column, or its length."""
     for wrong, how in (~(sizes < _LIMIT), "large"), ((sizes > 0) & (sizes < 1 / _LIMIT), "small"):

@@ -68,7 +68,11 @@ def from_matrix(matrix: Any, sites: "pd.Index[str] | None", species: "pd.Index[s
                 f"The species matrix has {size} {side} and the {title} table has {len(names)} rows. A matrix has no "
                 "names to match, so they must be the same, in the same order."
             )
-    values = np.array(matrix, float) if isinstance(matrix, np.ndarray) else matrix.astype(float).toarray()
+    values = (
+        np.array(matrix, float, order="F")
+        if isinstance(matrix, np.ndarray)
+        else matrix.astype(float).toarray(order="F")
+    )
     sites = pd.Index([str(i + 1) for i in range(rows)]) if sites is None else sites
     species = pd.Index([f"sp{j + 1}" for j in range(columns)]) if species is None else species.rename(None)
     return _finite(pd.DataFrame(values, sites, species, copy=False))
@@ -128,6 +132,8 @@ def _as_floats(table: pd.DataFrame, across: str) -> pd.DataFrame:
         values = _by_column(table.set_axis(names, axis=1), across)
     floats = pd.DataFrame(values, index=table.index, columns=names, copy=False)
     floats = floats if across == "species" else floats.T
+    # One order in memory from every source, so that sums round alike.
+    floats = pd.DataFrame(np.asfortranarray(floats), floats.index, floats.columns, copy=False)
     return floats if kinds <= set("iub") else _finite(floats)
 
 

@@ -75,7 +75,9 @@ def _read_file(file: File, as_text: Collection[str], role: str | None) -> pd.Dat
         raise SympatryError("only workbooks and R files have sheets or objects to choose from.")
     if content.startswith(frames.PARQUET_SIGNATURE) and b"\0" in content:
         return frames.read_parquet(content)
-    return parse_delimited(decode(content, file.encoding), as_text, file.decimal)
+    text = decode(content, file.encoding)
+    del content
+    return parse_delimited(text, as_text, file.decimal, compact=role == "species")
 
 
 def with_categories(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:

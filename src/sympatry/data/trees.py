@@ -108,10 +108,8 @@ def _from_branches(parents: Ints, lengths: Floats, tips: Ints, species: "pd.Inde
         depth[node] = depth[parents[node]] + lengths[node]
     for node in range(len(parents) - 1, 0, -1):
         lineages[parents[node]] += lineages[node] > 0
-    if (depth[tips] <= 0).any():
-        raise SympatryError(
-            f"The tree puts {listing(species[depth[tips] <= 0])} at its root. Give them branch lengths."
-        )
+    if (rooted := depth[tips] <= 1e-100 * depth[tips].max()).any():
+        raise SympatryError(f"The tree puts {listing(species[rooted])} at its root. Give them branch lengths.")
     depth /= depth[tips].max()
     above, kept = np.zeros(len(parents), int), [0]
     for node in range(1, len(parents)):

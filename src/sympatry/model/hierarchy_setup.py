@@ -10,6 +10,7 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.columns import Columns
+from sympatry.data.magnitudes import check_magnitudes, largest
 from sympatry.data.neighbours import Neighbours
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Design, check_rank
@@ -54,6 +55,8 @@ class HierarchySetup:
         self.response = read_response(model, table)
         self.design, offset = Design.learn(model.parsed.fixed, table), total_offset(model.parsed, table)
         self.terms, seen = self.design.names, ~np.isnan(self.response.y)
+        check_magnitudes(largest(self.design.values), self.terms)
+        check_magnitudes(largest(self.response.y[seen, None]), [str(model.parsed.response)])
         check_rank(self.design.values if seen.all() else self.design.values[seen], self.terms)
         if hidden is not None:
             self.response = replace(self.response, y=np.where(hidden, np.nan, self.response.y))

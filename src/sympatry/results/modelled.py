@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from sympatry.errors import SympatryError, check_choice
 from sympatry.families import Law
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
+from sympatry.parallel import run_each
 from sympatry.results.base import Result, rows_of
 
 if TYPE_CHECKING:
@@ -122,9 +123,14 @@ class Modelled(Result):
 
     def drawn_chunks(self, rows: Rows, type: str) -> Iterator[tuple[slice, Floats]]:
         """(draws, responses, rows) for a few rows at a time."""
-        rng = np.random.default_rng(1)  # not the seed of a fit's parameter draws, whose numbers would be reused
+        for part in self._chunks(rows, len(self.parameter_draws()["beta"])):
+            yield part, self._drawn(rows[part], type, part.start)
 
-        def draw(chunk: Rows, batch: Draws) -> Floats:
+    def _drawn(self, chunk: Rows, type: str, start: int) -> Floats:
+        # Each chunk has its own stream, so that it is the same on any worker. None is that of a fit's parameter draws.
+        rng = np.random.default_rng([1, start])
+
+        def draw(batch: Draws) -> Floats:
             if type == "observation":
                 return self.observation_draws(chunk, batch, rng)
             eta, variance = self.mean_predictor(chunk, batch)
@@ -132,8 +138,14 @@ class Modelled(Result):
                 eta, variance = eta + np.sqrt(variance) * rng.standard_normal(eta.shape), np.zeros(1)
             return eta if type == "link" else self.law(chunk, batch).expected(eta, variance)
 
-        for part in self._chunks(rows, len(self.parameter_draws()["beta"])):
-            yield part, np.concatenate([draw(rows[part], batch) for batch in self._batches(rows[part])])
+        return np.concatenate([draw(batch) for batch in self._batches(chunk)])
+
+    def _summary(self, rows: Rows, type: str, tails: list[float] | None, part: slice) -> Floats:
+        """The mean of one chunk, or its quantiles."""
+        with one_blas_thread():
+            if tails is None:
+                return self._mean(rows[part], type == "link")
+            return np.quantile(self._drawn(rows[part], type, part.start), tails, axis=0, method="inverted_cdf")
 
     def rows_for(self, new: TableSource | Survey | None, type: str) -> tuple[pd.DataFrame, Rows]:
         check_choice("prediction of type", type, PREDICTIONS)
@@ -154,11 +166,13 @@ class Modelled(Result):
         responses = self.labels["response"]
         values = np.empty((3 if interval else 1, len(responses), len(table)))
         with one_blas_thread():
-            for part in self._chunks(rows, 16):
-                values[0, :, part] = self._mean(rows[part], type == "link")
+            parts = self._chunks(rows, 16)
+            for part, mean in zip(parts, run_each(partial(self._summary, rows, type, None), parts), strict=True):
+                values[0, :, part] = mean
             if interval:
-                tails = [(1 - interval) / 2, (1 + interval) / 2]
-                for part, draws in self.drawn_chunks(rows, type):
-                    values[1:, :, part] = np.quantile(draws, tails, axis=0, method="inverted_cdf")
+                ends = partial(self._summary, rows, type, [(1 - interval) / 2, (1 + interval) / 2])
+                parts = self._chunks(rows, len(self.parameter_draws()["beta"]))
+                for part, quantiles in zip(parts, run_each(ends, parts), strict=True):
+                    values[1:, :, part] = quantiles
         frames = [pd.DataFrame(part.T, table.index, responses) for part in values]
         return pd.concat(frames, axis=1, keys=["estimate", "lower", "upper"]) if interval else frames[0]

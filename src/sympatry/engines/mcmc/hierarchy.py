@@ -1,12 +1,13 @@
 """One chain of a one-response model: proposes hyperparameters in batches, and tunes itself in warm-up."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from sympatry.arrays import Floats, Mask
 from sympatry.engines.laplace.conditional import room_for
-from sympatry.engines.mcmc.one_block import Candidates, Walker, iterate
+from sympatry.engines.mcmc.one_block import Candidates, Target, Walker, iterate
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.mcmc.surrogate import surrogate
 from sympatry.errors import SympatryError
@@ -76,6 +77,14 @@ class HierarchyChain:
                     return
         raise SympatryError("The data lie too far outside the priors' limits to sample. Widen the priors.")
 
+    @cached_property
+    def _target_here(self) -> Target:
+        """With the kernel's address in this process, which may not be the one that laid the groundwork."""
+        return self.target._replace(data=self.target.data._replace(kernel=self.hierarchy.likelihood.kernel()[0]))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_target_here"}
+
     def _iterate(self, free: Floats, log_proposal: Floats) -> tuple[Floats, Floats, Mask]:
         """Returns the hyperparameters and x after each iteration, and which of its two moves were accepted."""
         hierarchy, rng, count = self.hierarchy, self.rng, len(free)
@@ -90,7 +99,7 @@ class HierarchyChain:
         angles = min(self.angle, np.pi / 2 / leaps) * rng.uniform(0.9, 1.2, count)
         x, trace = rng.standard_normal((count, self.walker.vectors.shape[2])), -rng.standard_exponential((count, 2))
         candidates = Candidates(coefficients, hierarchy.likelihood.kernel_values(theta), scale, weight)
-        iterate(self.target, self.walker, candidates, angles, leaps, x, trace)
+        iterate(self._target_here, self.walker, candidates, angles, leaps, x, trace)
         accepted = trace > 0
         visited = np.vstack([self.free, free])[np.maximum.accumulate(accepted[:, 0] * np.arange(1, count + 1))]
         self.free = visited[-1]

@@ -19,7 +19,9 @@ def members(thing: object) -> dict[Any, Any]:
         return thing
     if isinstance(thing, partial):
         return dict(enumerate(thing.args)) | thing.keywords
-    return getattr(thing, "__dict__", {}) if type(thing).__module__.startswith(OWN_CLASSES) else {}
+    # What a class keeps from other processes, such as a kernel's address, is kept from files too.
+    state = thing.__getstate__() if type(thing).__module__.startswith(OWN_CLASSES) else None
+    return state if isinstance(state, dict) else {}
 
 
 class Shared:
@@ -32,7 +34,7 @@ class Shared:
         while pending:
             route = pending.popleft()
             for key, thing in members(self.things[route]).items():
-                if not isinstance(thing, PLAIN):
+                if not isinstance(thing, PLAIN) and not str(key).startswith("_"):  # a private cache may change
                     self.things[onward := f"{route}/{key}"] = thing
                     if self.routes.setdefault(id(thing), onward) == onward:
                         pending.append(onward)

@@ -1,7 +1,8 @@
 """A chain's state as JSON and arrays, and back, with no pickle. Restoring calls no constructor and imports nothing.
 
 A chain may hold arrays, numbers, text, slices, generators, containers and the package's own objects, nested at will,
-and references to the groundwork. No array of its own may be a view through which another is changed.
+and references to the groundwork. No array of its own may be a view through which another is changed. What is
+good in one process only, such as a kernel's address, is a cache that the class leaves out in `__getstate__`.
 """
 
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sympatry.engines.mcmc.shared import OWN_CLASSES, PLAIN, Shared
+from sympatry.engines.mcmc.shared import OWN_CLASSES, PLAIN, Shared, members
 
 _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "slice": lambda parts: slice(*parts)}
 
@@ -50,7 +51,7 @@ class Capture:
         if kind.__module__.startswith(OWN_CLASSES) and isinstance(thing, tuple):
             return ["record", kind.__module__, kind.__name__, list(map(self.add, thing))]
         if kind.__module__.startswith(OWN_CLASSES) and hasattr(thing, "__dict__"):
-            return ["object", kind.__module__, kind.__name__, {key: self.add(v) for key, v in vars(thing).items()}]
+            return ["object", kind.__module__, kind.__name__, {key: self.add(v) for key, v in members(thing).items()}]
         raise TypeError(f"A chain holds a {kind.__name__}, which a checkpoint cannot: see {__name__}.")
 
 
