@@ -96,7 +96,7 @@ class Model(Specification):
         community = isinstance(setup, CommunitySetup)
         methods = ("variational", "classic") if community else ("reml", "laplace")
         if method == "auto":
-            method = methods[not (community or self.law.has_units)]
+            method = methods[not (community or self.law.is_normal)]
         if method not in methods:
             kind = "A species table" if community else "One response"
             raise SympatryError(f"{kind} has no method {method!r}. {suggestion(str(method), methods)}")

@@ -3,24 +3,55 @@
 from collections.abc import Mapping
 
 from sympatry.errors import SympatryError, listing, suggestion
+from sympatry.families import inflated, positive, truncated
 from sympatry.families.base import Family, Responses
+from sympatry.families.beta import Beta
+from sympatry.families.beta_binomial import BetaBinomial
 from sympatry.families.binomial import Binomial
 from sympatry.families.gaussian import Gaussian
 from sympatry.families.law import Law
 from sympatry.families.links import LINKS
 from sympatry.families.mixed import Mixed
 from sympatry.families.negative_binomial import NegativeBinomial
+from sympatry.families.negative_binomial1 import NegativeBinomial1
+from sympatry.families.ordered_beta import OrderedBeta
+from sympatry.families.ordinal import Ordinal
 from sympatry.families.parameters import FamilyParameter
 from sympatry.families.poisson import Poisson
+from sympatry.families.poisson_lognormal import PoissonLognormal
+from sympatry.families.student_t import StudentT
+from sympatry.families.tweedie import Tweedie
 
 __all__ = ["FAMILIES", "Family", "FamilyParameter", "Law", "Mixed", "Responses", "find_families", "find_family"]
 
-_KINDS: tuple[type[Family], ...] = (Binomial, Poisson, NegativeBinomial, Gaussian)
+_KINDS: tuple[type[Family], ...] = (
+    Binomial,
+    BetaBinomial,
+    inflated.ZeroInflatedBinomial,
+    inflated.ZeroNInflatedBinomial,
+    Poisson,
+    NegativeBinomial,
+    NegativeBinomial1,
+    PoissonLognormal,
+    inflated.ZeroInflatedPoisson,
+    inflated.ZeroInflatedNegativeBinomial,
+    truncated.TruncatedPoisson,
+    truncated.TruncatedNegativeBinomial,
+    Gaussian,
+    StudentT,
+    positive.Gamma,
+    positive.Exponential,
+    positive.Lognormal,
+    Tweedie,
+    Beta,
+    OrderedBeta,
+    Ordinal,
+)
 FAMILIES = {kind.name: kind for kind in _KINDS}
 
 
 def find_family(name: str, link: str | None = None) -> Family:
-    if name in ("probit", "logit"):
+    if name in ("probit", "logit", "cloglog"):
         raise SympatryError(f"{name!r} is a link, not a family. Use family='binomial', link={name!r}.")
     if not isinstance(name, str) or name not in FAMILIES:
         raise SympatryError(f"There is no family {name!r}. {suggestion(str(name), FAMILIES)}")

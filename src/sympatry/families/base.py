@@ -13,6 +13,7 @@ from sympatry.families.parameters import FamilyParameter
 from sympatry.numerics.quadrature import normal_average
 
 ONE: Floats = np.ones(1)
+_REACH, _HALVINGS = 32.0, 32
 Tables: TypeAlias = tuple[Floats, Floats, Floats]
 
 
@@ -57,6 +58,15 @@ class Responses(NamedTuple):
         return species[first], y[first], trials[first], times
 
 
+def _root(falling: Callable[[Floats], Floats]) -> Floats:
+    """By bisection, for each cell at once; the limit, where there is none."""
+    eta, step = np.zeros(1), _REACH
+    for _ in range(_HALVINGS):
+        step /= 2
+        eta = eta + step * np.sign(falling(eta))
+    return eta
+
+
 class Family(ABC):
     """The law of a response y given its linear predictor eta and theta, which holds the family's `parameters`.
 
@@ -76,7 +86,11 @@ class Family(ABC):
     has_units = False
     """Whether eta is in the response's own units, and so follows a change of them."""
     has_trials = False
+    least_trials = 1
+    """How many trials some cell needs for the parameters to be identified."""
     is_normal = False
+    has_parts = False
+    """Whether a second formula, for presence or detection, stands beside that of eta."""
     log_concave = True
     """Whether the curvature is never negative."""
     constant_varies = False
@@ -237,7 +251,15 @@ class Family(ABC):
         """The mean, averaged over a normal linear predictor."""
         if type(self).mean is Family.mean:
             return self.link.expected(eta, variance)
-        return normal_average(lambda at: self.mean(at, theta, trials), eta, variance)
+        if self.link.name != "log":
+            return normal_average(lambda at: self.mean(at, theta, trials), eta, variance, self.link.smoothness)
+
+        def rest(at: Floats) -> Floats:
+            """What is left of a mean that grows as exp(eta), which is averaged exactly."""
+            at = np.clip(at, -300, 300)
+            return self.mean(at, theta, trials) * np.exp(-at)
+
+        return self.link.expected(eta, variance) * normal_average(rest, eta + variance, variance)
 
     @abstractmethod
     def variance(self, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats: ...
@@ -256,9 +278,12 @@ class Family(ABC):
     @abstractmethod
     def draw(self, rng: np.random.Generator, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats: ...
 
-    @abstractmethod
     def deviance(self, y: Floats, mean: Floats, theta: Floats) -> Floats:
         """Twice the log-likelihood that one trial loses against the best mean for y."""
+        y = np.where(self.valid(y), y, self.example)
+        eta = _root(lambda at: mean - self.mean(at, theta))
+        best = _root(lambda at: self.slopes(y, at, theta)[1])
+        return np.maximum(2 * (self.log_density(y, best, theta) - self.log_density(y, eta, theta)), 0)
 
     def link_variance(self, eta: Floats, theta: Floats) -> Floats:
         """The variance of an observation on the scale of eta (Nakagawa et al. 2017), to set beside that of terms."""

@@ -1,6 +1,7 @@
 """Presence and absence, or the share of trials that succeeded. Mean p, variance p (1 - p) a trial."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -9,7 +10,7 @@ from sympatry.arrays import Floats, Mask
 from sympatry.families.base import ONE, Family, Responses, Tables
 from sympatry.families.kernel import Kernel, Triple, Values
 from sympatry.numerics.compiling import inlined
-from sympatry.numerics.elementary import like, log_logistic, log_normal_cdf
+from sympatry.numerics.elementary import decay, exp, like, log, log_logistic, log_normal_cdf, select
 
 
 @inlined
@@ -33,6 +34,15 @@ def probit(y: float, eta: float, extra: float, values: Values) -> Triple:
     return y * up[0] + failed * down[0], y * up[1] + failed * down[1], y * up[2] + failed * down[2]
 
 
+@inlined
+def cloglog(y: float, eta: float, extra: float, values: Values) -> Triple:
+    one, rate = like(y, 1), exp(eta)
+    absent, present = decay(rate)
+    slope = select(rate < like(y, 40), rate * absent / present, like(y, 0))
+    log_present, failed = select(eta < like(y, -40), eta, log(present)), (one - y) * rate
+    return y * log_present - failed, y * slope - failed, y * slope * (slope + rate - one) + failed
+
+
 def log_ways(y: Floats, trials: Floats) -> Floats:
     """The log of the binomial coefficient, for a share of successes."""
     successes = np.rint(y * trials)
@@ -41,7 +51,7 @@ def log_ways(y: Floats, trials: Floats) -> Floats:
 
 class Binomial(Family):
     name = "binomial"
-    links = ("logit", "probit")
+    links: ClassVar[tuple[str, ...]] = ("logit", "probit", "cloglog")
     values = "0 or 1"
     has_trials = True
 
@@ -49,8 +59,8 @@ class Binomial(Family):
         return np.asarray((y == 0) | (y == 1))
 
     def kernel(self, data: Responses) -> Kernel:
-        if self.link.name == "logit":
-            return Kernel(logit)
+        if self.link.name != "probit":
+            return Kernel(logit if self.link.name == "logit" else cloglog)
         return Kernel(binary_probit if self.valid(data.y).all() else probit)
 
     def kernel_tables(self, data: Responses) -> Tables:

@@ -16,7 +16,7 @@ from numba import types
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from sympatry.arrays import Floats, Ints
-from sympatry.numerics.compiling import cached, compiled, intrinsic
+from sympatry.numerics.compiling import cached, compiled, inlined, intrinsic
 
 Values: TypeAlias = tuple[float, ...]
 Triple: TypeAlias = tuple[float, float, float]
@@ -78,6 +78,12 @@ class Kernel:
         return int(_compiled(self, precision).address)
 
 
+def named(name: str, cell: Cell) -> Cell:
+    """For a formula that is built from others, whose compiled code needs a name of its own."""
+    cell.__name__ = cell.__qualname__ = name
+    return inlined(cell)
+
+
 @cache
 def _compiled(kernel: Kernel, precision: str) -> Any:
     loop = kernel.loop()
@@ -136,6 +142,6 @@ def _evaluate(
 
 def evaluate(kernels: Ints, wanted: int, cells: tuple[Floats, Floats, Floats], eta: Floats, values: Floats) -> Floats:
     """(3, species, rows). A table of `cells` with fewer rows than there are species is used over and over."""
-    out = np.empty((len(eta), 3, eta.shape[1]))
+    out = np.empty((len(eta), 3, eta.shape[1]), eta.dtype)
     _evaluate(kernels, wanted, cells, np.ascontiguousarray(eta), values, out)
     return out.swapaxes(0, 1)

@@ -1,15 +1,26 @@
 """Links between the linear predictor eta and the mean."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from sympatry.arrays import Floats
-from sympatry.numerics.compiling import compiled
-from sympatry.numerics.elementary import exp, log_logistic, log_normal_cdf
+from sympatry.numerics.compiling import compiled, inlined
+from sympatry.numerics.elementary import (
+    exp,
+    like,
+    log_logistic,
+    log_normal_cdf,
+    log_normal_density,
+    mills_ratio,
+    select,
+)
 from sympatry.numerics.quadrature import normal_average
+
+Chance: TypeAlias = tuple[float, float, float, float]
+"""In compiled code: the mean, one less the mean, its derivative in eta, and the derivative of the log of that."""
 
 
 class Link(ABC):
@@ -97,4 +108,36 @@ class Probit(Link):
         return self.mean(eta / np.sqrt(1 + variance))
 
 
-LINKS: dict[str, Link] = {link.name: link for link in (Identity(), Log(), Logit(), Probit())}
+class Cloglog(Link):
+    """The chance that a Poisson count with log mean eta is not zero."""
+
+    name = "cloglog"
+    smoothness = 0.7
+    variance = np.pi**2 / 6
+
+    def predictor(self, mean: Floats) -> Floats:
+        return np.log(-np.log1p(-mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        return -np.expm1(-np.exp(np.minimum(eta, 300)))
+
+    def expected(self, eta: Floats, variance: Floats) -> Floats:
+        return normal_average(self.mean, eta, variance, self.smoothness / 2)
+
+
+@inlined
+def logit_chance(eta: float) -> Chance:
+    _, _, up, down = log_logistic(eta)
+    return up, down, up * down, down - up
+
+
+@inlined
+def probit_chance(eta: float) -> Chance:
+    density = exp(log_normal_density(eta))
+    small = density * mills_ratio(eta)
+    large = like(eta, 1) - small
+    return select(eta < 0, small, large), select(eta < 0, large, small), density, -eta
+
+
+CHANCES = {"logit": logit_chance, "probit": probit_chance}
+LINKS: dict[str, Link] = {link.name: link for link in (Identity(), Log(), Logit(), Probit(), Cloglog())}

@@ -27,6 +27,16 @@ class FamilyParameter:
     """Its prior sd, as a multiple of a log dispersion's."""
     has_units: bool = False
     """Whether it is in the response's own units."""
+    signed: bool = False
+    reach: tuple[float, float] | None = None
+    """The values that the family can compute with, where those are not all."""
+    stands_for: str = ""
+    """Says what `value` gives, where the family goes on to make the reported value from several slots."""
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Of the reported value. A cut-off that follows another may have any sign."""
+        return (-np.inf, np.inf) if self.signed else (self.low, self.high)
 
     def value(self, theta: Floats) -> Floats:
         if self.low == -np.inf:

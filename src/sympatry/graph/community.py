@@ -1,5 +1,7 @@
 """The graph of a model of a species table. Its default priors are on the standardised scale of the engines."""
 
+import numpy as np
+
 from sympatry.formula import RandomTerm
 from sympatry.graph.nodes import EFFECTS, RESPONSE, Graph, Node, Plate, columns_node, plate, unknown
 from sympatry.model.community_priors import COMMUNITY_PRIORS, UNPOOLED_LOADINGS
@@ -50,13 +52,18 @@ def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph
     centre = (effects[0].column + effects[-1].column) / 2
     left = min(node.column for node in graph.nodes if species in node.plates) - 1.35
     response = graph.respond(model, "response", effects, centre, sites, species)
-    if name := model.law.dispersion:
-        law = known(f"log: normal(0, {prior.theta_sd:g})")
-        if model.law.has_units and prior.residual_precision:
+    for name, parameter in {p.name.partition("(")[0]: p for law in model.laws.values() for p in law.parameters}.items():
+        scale = "logit" if parameter.high < np.inf else "log" if parameter.low > -np.inf else "value"
+        law = known(f"{scale}: normal({parameter.centre:g}, {prior.theta_sd * parameter.width:g})")
+        sharing = "common" if parameter.sharing == "common" else getattr(model, parameter.sharing, None)
+        if parameter.has_units and prior.residual_precision:
             dispersion = unknown(name, "gamma_precision({:g}, {:g})".format(*prior.residual_precision), (species,))
+        elif sharing not in (None, "species"):
+            dispersion = unknown(name if sharing == "common" else f"{name} by group", law)
         elif model.pooling:
-            among = known("gamma_precision({:g}, {:g})".format(*prior.theta_spread))
-            parents = [unknown(f"typical {name}", law), unknown(f"sd of log {name}", among)]
+            shape, rate = prior.theta_spread
+            among = known(f"gamma_precision({shape:g}, {rate * parameter.width**2:g})")
+            parents = [unknown(f"typical {name}", law), unknown(f"sd of {scale} {name}", among)]
             dispersion = Node(name, "unknown", parents, (species,))
         else:
             dispersion = unknown(name, law, (species,))

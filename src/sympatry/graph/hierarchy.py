@@ -35,12 +35,13 @@ def _stated_priors(model: Specification, names: list[str]) -> dict[str, Distribu
 
 
 def hierarchy_graph(model: Specification, setup: HierarchySetup | None, bayesian: bool = True) -> Graph:
-    formula, dispersion = model.parsed, model.law.dispersion
+    formula, family = model.parsed, model.law if setup is None else setup.observations.family
+    own = [parameter.name for parameter in family.parameters]
     assert formula.response is not None
     if setup is None:
         terms = [term_name(term) for term in formula.fixed.with_intercept]
         parameters = [_parameter_names(term) for term in formula.random]
-        priors = _stated_priors(model, [*terms, *(n for names in parameters for n in names), dispersion or ""])
+        priors = _stated_priors(model, [*terms, *(n for names in parameters for n in names), *own])
     else:
         terms, priors = setup.terms, setup.priors_in_force(bayesian)
         parameters = [[parameter.name for parameter in structure.parameters] for structure in setup.structures]
@@ -74,8 +75,7 @@ def hierarchy_graph(model: Specification, setup: HierarchySetup | None, bayesian
     response = graph.respond(
         model, str(formula.response.arguments[0] if paired else formula.response), effects, centre, rows
     )
-    if dispersion:
-        response.parents.append(graph.branch(parameter(dispersion)))
+    response.parents += [graph.branch(parameter(name)) for name in own]
     sizes = {"trials": "sum of the two" if paired else model.trials, "weights": model.weights}
     if given := [f"{name}: {value}" for name, value in sizes.items() if value is not None]:
         response.parents.append(graph.put(columns_node(given, (rows,)), centre + 1.2, RESPONSE))

@@ -16,6 +16,7 @@ from sympatry.errors import SympatryError, listing
 from sympatry.formula import Design, check_rank
 from sympatry.model import hierarchy_priors as priors
 from sympatry.model.distributions import Distribution
+from sympatry.model.family_priors import family_parameters
 from sympatry.model.field import Field
 from sympatry.model.hierarchy import CoefficientPriors, Hierarchy
 from sympatry.model.hyperparameters import Hyperparameters
@@ -27,7 +28,6 @@ from sympatry.model.scaling import constant_in, standardiser
 from sympatry.model.separation import separating_direction
 from sympatry.model.specification import Specification
 from sympatry.model.structures import Parameter, build_structure
-from sympatry.model.structures.base import sd_parameter
 from sympatry.model.structures.groups import Groups
 
 
@@ -58,10 +58,11 @@ class HierarchySetup:
         check_magnitudes(largest(self.design.values), self.terms)
         check_magnitudes(largest(self.response.y[seen, None]), [str(model.parsed.response)])
         check_rank(self.design.values if seen.all() else self.design.values[seen], self.terms)
+        family = model.law.adapted(self.response.y[None])
         if hidden is not None:
             self.response = replace(self.response, y=np.where(hidden, np.nan, self.response.y))
         self.seen = ~np.isnan(self.response.y)
-        self.observations = Observations(model.law, self.response.y[None], self.response.weights, self.response.trials)
+        self.observations = Observations(family, self.response.y[None], self.response.weights, self.response.trials)
         level, theta = self.observations.start
         self.level, self.scale = float(level[0]), 1.0
         """A typical eta, and the size of a large effect on it."""
@@ -76,7 +77,7 @@ class HierarchySetup:
         self.training = Rows(
             self.design.values,
             offset,
-            self.response.weights if model.law.has_units else self.response.trials,
+            self.response.weights if model.law.is_normal else self.response.trials,
             [structure.index for structure in self.structures],
             [structure.slopes for structure in self.structures],
         )
@@ -113,12 +114,14 @@ class HierarchySetup:
                     )
 
     def _assign_priors(self) -> None:
-        family, groups = self.model.law, [structure.parameters for structure in self.structures]
-        if family.dispersion:
-            weight = np.sqrt(self.response.weights[self.seen].mean()) if family.has_units else 1.0
-            groups.append([sd_parameter(family.dispersion, self.scale * weight)])
+        family, groups = self.observations.family, [structure.parameters for structure in self.structures]
+        weight = np.sqrt(self.response.weights[self.seen].mean()) if family.is_normal else 1.0
+        groups.append(family_parameters(family, self.observations.start[1][0], self.scale * weight))
         names = self.terms + [parameter.name for group in groups for parameter in group]
         self.given = priors.match_priors(self.model.priors if isinstance(self.model.priors, Mapping) else {}, names)
+        for parameter in groups[-1]:
+            if parameter.note and parameter.name in self.given and self.given[parameter.name].fixed is not None:
+                raise SympatryError(f"{parameter.name} cannot be fixed: a prior for it is {parameter.note}.")
         for structure in self.structures:
             structure.adapt(self.given)
         self.parameters: list[Parameter] = [p for group in groups for p in priors.with_priors(group, self.given)]
@@ -147,10 +150,11 @@ class HierarchySetup:
         start = np.linalg.lstsq(seen.T @ seen, left @ seen, rcond=1e-10)[0]
         self.origin += self.change @ start
         share = float(np.sqrt(np.mean((left - seen @ start) ** 2))) / self.scale
-        if share < 1e-10 and self.parameters[-1].prior.fixed is None:
+        if share < 1e-10 and self.parameters[-self.model.law.size].prior.fixed is None:
             raise SympatryError(f"The formula fits {self.response.name!r} exactly, so sigma cannot be estimated.")
         self.parameters = [
-            replace(p, start=p.start * max(share, 1e-10)) if p.high == np.inf else p for p in self.parameters
+            replace(p, start=p.start * max(share, 1e-10)) if p.high == np.inf and p.name != "df" else p
+            for p in self.parameters
         ]
 
     @cached_property
@@ -188,7 +192,7 @@ class HierarchySetup:
         return IndependentRows(self.observations, self.covariates, offset, self.field)
 
     def hierarchy(self, bayesian: bool) -> Hierarchy:
-        hyperparameters = Hyperparameters(self.structures, self.parameters, bayesian)
+        hyperparameters = Hyperparameters(self.structures, self.parameters, bayesian, self.observations.family)
         return Hierarchy(self.likelihood, self.field, hyperparameters, self.coefficient_priors[1])
 
     def coefficients(self, beta: Floats) -> Floats:
@@ -198,7 +202,7 @@ class HierarchySetup:
         """Those of some coefficients that can run off to infinity together without lowering the likelihood."""
         columns = self.design.values[self.seen][:, among]
         sizes = np.maximum(np.abs(columns).max(0), 1e-300)
-        direction = separating_direction(columns / sizes, *self.model.law.ends(self.response.y[self.seen]))
+        direction = separating_direction(columns / sizes, *self.observations.family.ends(self.response.y[self.seen]))
         return [] if direction is None else np.array(self.terms)[among][np.abs(direction) > 1e-7].tolist()
 
     def check_proper(self) -> None:
@@ -212,11 +216,12 @@ class HierarchySetup:
         counts = [
             len(np.unique(structure.index[self.seen])) for structure in self.structures for _ in structure.parameters
         ]
-        for parameter, count in zip(self.parameters, [*counts, int(self.seen.sum())], strict=False):
+        own = [parameter.name for parameter in self.observations.family.parameters]
+        for parameter, count in zip(self.parameters, [*counts, *[int(self.seen.sum())] * len(own)], strict=True):
             if parameter.prior.name != "flat" or parameter.high < np.inf:
                 continue
             needed = 2 + (int(flat.sum()) if parameter.name == "sigma" else int(flat.any()))
-            if count < needed or parameter.name == "dispersion":
+            if count < needed or (parameter.name in own and parameter.name != "sigma"):
                 raise SympatryError(
                     f"The posterior is improper: the data cannot keep {parameter.name} finite under a flat prior. "
                     "Give it a proper prior, or leave it at its default."

@@ -1,4 +1,4 @@
-"""The parameters of a one-response model's structures, and its dispersion, as one unconstrained vector."""
+"""The parameters of a one-response model's structures, and of its family, as one unconstrained vector."""
 
 from itertools import pairwise
 
@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from sympatry.arrays import Floats
+from sympatry.families import Family
 from sympatry.model.distributions import Distribution
 from sympatry.model.structures import Parameter, Structure
 
@@ -22,7 +23,10 @@ class Hyperparameters:
     With `bayesian` false, priors only fix values. Methods take and return draws along a first axis.
     """
 
-    def __init__(self, structures: list[Structure], parameters: list[Parameter], bayesian: bool) -> None:
+    def __init__(
+        self, structures: list[Structure], parameters: list[Parameter], bayesian: bool, family: Family | None = None
+    ) -> None:
+        self.family = family if family and any(p.stands_for for p in family.parameters) else None
         self.structures, self.parameters, self.bayesian = structures, parameters, bayesian
         ends = np.cumsum([0] + [len(structure.parameters) for structure in structures])
         self.parts = [slice(start, stop) for start, stop in pairwise(ends)]
@@ -41,8 +45,19 @@ class Hyperparameters:
         share = np.where((share > 0) & (~self.bounded | (share < 1)), share, 0.5)
         self.start: Floats = np.log(share / (1 - share * self.bounded))
 
+    def _combined(self, plain: Floats) -> Floats:
+        """Gaps become cut-offs, for a family whose reported values depend on each other."""
+        if self.family:
+            own = plain[:, -self.family.size :]
+            own[:] = self.family.reported(Family.theta_from(self.family, own))
+        return plain
+
     def raw(self, free: Floats) -> Floats:
-        """All parameters, as the structures take them."""
+        """All parameters, as the structures and the likelihood take them."""
+        return self._combined(self.plain(free))
+
+    def plain(self, free: Floats) -> Floats:
+        """All parameters, as their priors take them."""
         values = np.empty((len(free), len(self.fixed)))
         values[:] = self.fixed
         # Stopping short of the limits keeps every precision finite.
@@ -51,7 +66,7 @@ class Hyperparameters:
         return values
 
     def freed(self, raw: Floats) -> Floats:
-        """The inverse of `raw`."""
+        """The inverse of `plain`."""
         share = np.clip((raw[:, self.free] - self.low) / self.span, 1e-12, np.where(self.bounded, 1 - 1e-9, np.inf))
         return np.asarray(np.log(share / (1 - share * self.bounded)))
 
@@ -70,7 +85,7 @@ class Hyperparameters:
         if not self.bayesian:
             return np.zeros(len(free))
         total = (free - 2 * np.logaddexp(0, free) * self.bounded).sum(1)
-        for prior, values in zip(self.priors, self.raw(free).T[self.free], strict=True):
+        for prior, values in zip(self.priors, self.plain(free).T[self.free], strict=True):
             total += prior.log_density(values)
         return np.asarray(total)
 
@@ -85,4 +100,4 @@ class Hyperparameters:
         values = np.tile(self.fixed, (count, 1))
         for position, prior, low, high in zip(self.free, self.priors, self.low, self.high, strict=True):
             values[:, position] = prior.draw(rng, count, low, high)
-        return values
+        return self._combined(values)

@@ -114,6 +114,10 @@ class Likelihood(ABC):
     def expand(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
         """Around this point, less the normaliser."""
 
+    def concave(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
+        """`expand` without any negative curvature, for a Newton step from where that would mislead."""
+        return self.expand(beta, u, theta)
+
     @abstractmethod
     def trace_slopes(self, beta: Floats, u: Floats, theta: Floats, covariance: Floats) -> tuple[Floats, Floats]:
         """The gradient in beta and u of trace(covariance `among_u`), for a covariance at the layout's entries."""
@@ -141,13 +145,17 @@ class IndependentRows(Likelihood):
         self.observations = observations
         self.theta_size, self.exact = observations.family.size, observations.family.is_normal
 
-    def _expand(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
+    def _expand(self, beta: Floats, u: Floats, theta: Floats, concave: bool = False) -> Quadratic:
         field = self.field
         density, score, bend = self.observations.at(self.eta(beta, u)[None], theta[None])[:, 0]
+        bend = np.abs(bend) if concave else bend
         weighted = self.covariates * bend[:, None]
         across, among = np.zeros((len(beta), field.size)), np.zeros(len(field.times))
         _add_curvature((field.places, field.loads, field.row_slots), weighted, bend, across, among)
         return Quadratic(float(density.sum()), *self.slopes(score), weighted.T @ self.covariates, across, among)
+
+    def concave(self, beta: Floats, u: Floats, theta: Floats) -> Quadratic:
+        return self._expand(beta, u, theta, concave=True)
 
     @cached_property
     def _sufficient(self) -> Quadratic:
@@ -182,6 +190,8 @@ class IndependentRows(Likelihood):
         return self.observations.family.theta_from(values[..., values.shape[-1] - self.theta_size :])
 
     def normaliser(self, theta: Floats) -> Floats:
-        if self.exact or not self.observations.family.constant_varies:  # one formula for all thetas at once
-            return np.broadcast_to(self.observations.normaliser(theta), len(theta))
+        if self.exact:  # one formula for all thetas at once
+            return self.observations.normaliser(theta)
+        if not self.observations.family.constant_varies:
+            return np.repeat(self.observations.normaliser(theta[:1]), len(theta))
         return np.concatenate([self.observations.normaliser(value) for value in theta[:, None]])

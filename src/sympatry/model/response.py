@@ -10,7 +10,7 @@ from sympatry.arrays import Floats, Mask
 from sympatry.data.columns import Columns, Factor
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Expr, evaluate
-from sympatry.model.checks import check_values, shares_of
+from sympatry.model.checks import check_trials, check_values, shares_of
 from sympatry.model.specification import Specification
 
 
@@ -70,6 +70,7 @@ def read_response(model: Specification, table: pd.DataFrame) -> Response:
     _refuse(table, seen & ~((weights >= 0) & np.isfinite(weights)), "A weight must be a number, zero or more")
     if paired or model.trials is not None:
         y = shares_of(y[None], trials[None], [str(outcome)], Columns(table))[0]
+    check_trials(family, trials)
     y = np.where(weights > 0, y, np.nan)
     checked = np.where(np.isnan(y), y, 0) if paired or model.trials is not None else y
     check_values(family, checked[:, None], [str(outcome)], table, "row")

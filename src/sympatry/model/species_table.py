@@ -11,7 +11,7 @@ from sympatry.data.columns import Columns
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.families import Family, Mixed, Responses
-from sympatry.model.checks import check_values, shares_of
+from sympatry.model.checks import check_trials, check_values, shares_of
 from sympatry.model.observations import Observations
 from sympatry.model.specification import EVERY_OTHER, Specification
 from sympatry.model.theta_layout import ThetaLayout
@@ -58,6 +58,8 @@ class SpeciesTable:
         self.counted = np.array([member.has_trials for member in families])
         self.measured = np.array([member.has_units for member in families])
         self.trials = self.trials_in(survey.sites)
+        for member in dict.fromkeys(families):
+            check_trials(member, self.trials)
         y = np.array(survey.species.to_numpy(float).T, order="C")
         if model.trials is not None:
             y[self.counted] = shares_of(

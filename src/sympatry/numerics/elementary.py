@@ -130,12 +130,23 @@ def log(x: float) -> float:
 
 
 @inlined
+def mills_ratio(t: float) -> float:
+    """Phi(-|t|) / phi(t)"""
+    u = like(t, 1) / (like(t, 1) + like(t, _MILLS_SCALE) * abs(t))
+    value: float = u * _mills(u - like(t, 0.5))
+    return value
+
+
+@inlined
+def log_normal_density(t: float) -> float:
+    value: float = like(t, -0.5) * t * t - like(t, _LOG_ROOT_2PI)
+    return value
+
+
+@inlined
 def log_normal_cdf(t: float) -> tuple[float, float]:
     """log Phi(t), and its derivative phi(t) / Phi(t)."""
-    zero, half, one = like(t, 0), like(t, 0.5), like(t, 1)
-    u = one / (one + like(t, _MILLS_SCALE) * abs(t))
-    mills = u * _mills(u - half)  # Phi(-|t|) / phi(t)
-    log_density = -half * t * t - like(t, _LOG_ROOT_2PI)
+    zero, one, mills, log_density = like(t, 0), like(t, 1), mills_ratio(t), log_normal_density(t)
     density = exp(log_density)
     rest = select(t < zero, mills, one - density * mills)
     return log(rest) + select(t < zero, log_density, zero), select(t < zero, one, density) / rest
@@ -154,3 +165,23 @@ def log_logistic(t: float) -> tuple[float, float, float, float]:
         select(below, small, one) * larger,
         select(below, one, small) * larger,
     )
+
+
+@inlined
+def wide_log1p(x: float) -> float:
+    """log(1 + x) for any finite x from zero up."""
+    whole = like(x, 1) + x
+    exponent = _binary_exponent(whole * like(x, 1.5))
+    rest = select(exponent == 0, x, whole * _whole_power_of_two(-exponent) - like(x, 1))
+    value: float = log1p(rest) + exponent * like(x, _LOG_2)
+    return value
+
+
+_decay_ratio = _polynomial(lambda x: -np.expm1(-x) / x, (0, 0.5), {32: 4, 64: 9})
+
+
+@inlined
+def decay(x: float) -> tuple[float, float]:
+    """exp(-x) and 1 - exp(-x), each to full precision, for x from zero up."""
+    left, half = exp(-x), like(x, 0.5)
+    return left, select(x < half, x * _decay_ratio(select(x < half, x, half)), like(x, 1) - left)

@@ -23,10 +23,12 @@ def nodes_needed(variance: Floats | float) -> Ints:
     return np.asarray(SIZES[np.searchsorted(_VARIANCES, variance)])
 
 
-def normal_average(function: Callable[[Floats], Floats], mean: Floats, variance: Floats) -> Floats:
-    """Of a function that bends no faster than the probit."""
+def normal_average(
+    function: Callable[[Floats], Floats], mean: Floats, variance: Floats, smoothness: float = 1.0
+) -> Floats:
+    """Of a function that bends as the probit would over a variance of `smoothness`."""
     sd = np.sqrt(variance)
-    nodes, weights = normal_rule(int(nodes_needed(variance.max(initial=0))))
+    nodes, weights = normal_rule(int(nodes_needed(variance.max(initial=0) / smoothness)))
     return np.asarray(sum(weight * function(mean + node * sd) for node, weight in zip(nodes, weights, strict=True)))
 
 

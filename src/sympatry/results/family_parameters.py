@@ -1,4 +1,4 @@
-"""The family's parameters in a likelihood fit of a community."""
+"""The family's parameters in a likelihood fit."""
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from sympatry.results.estimated import limited_wald, wald
 _STEP = 1e-5
 
 
+def with_limits(values: Floats, se: Floats, limits: Floats) -> Floats:
+    """Intervals that stay within (parameters, 2) limits, which may be infinite."""
+    low, high = limits.reshape(-1, 2).T
+    limited = np.isfinite(low)
+    return np.where(limited, limited_wald(values, se, np.where(limited, low, values - 1), high), wald(values, se))
+
+
 def theta_estimates(layout: ThetaLayout, theta: Floats, covariance: Floats, units: Floats) -> Floats:
     """Estimates, standard errors and intervals. `covariance` is (species, slots, slots)."""
     size, values = theta.shape[1], layout.parameters(theta, units)
@@ -18,9 +25,7 @@ def theta_estimates(layout: ThetaLayout, theta: Floats, covariance: Floats, unit
     steps = _STEP * np.eye(size)[:, None]
     slopes = (layout.parameters(theta + steps, units) - layout.parameters(theta - steps, units)) / (2 * _STEP)
     se = np.sqrt(np.maximum(np.einsum("ap,pab,bp->p", slopes, covariance[layout.first[0]], slopes), 0))
-    low, high = np.array([(kind.low, kind.high) for kind in layout.kinds])[layout.kind[layout.first]].T
-    limited = np.isfinite(low)
-    return np.where(limited, limited_wald(values, se, np.where(limited, low, values - 1), high), wald(values, se))
+    return with_limits(values, se, np.array([kind.limits for kind in layout.kinds])[layout.kind[layout.first]])
 
 
 def theta_draws(community: Community, theta: Floats, errors: Floats) -> Floats:

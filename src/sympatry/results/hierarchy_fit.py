@@ -18,6 +18,7 @@ from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.estimated import NORMAL_DRAWS, Estimated, Z, limited_wald, wald
+from sympatry.results.family_parameters import with_limits
 from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.storage import Labelled, Stored
 
@@ -99,8 +100,8 @@ class HierarchyFit(HierarchyResult, Estimated):
 
     def _parameter_table(self) -> Floats:
         estimate, se = self._delta(lambda values: values)
-        low, high = np.array([(p.low, p.high) for p in self.setup.parameters]).reshape(-1, 2).T
-        return limited_wald(estimate, se, low, high)
+        limits = [(p.low, p.high) for p in self.setup.parameters[: len(estimate) - self.family.size]]
+        return with_limits(estimate, se, np.array(limits + [p.limits for p in self.family.parameters]))
 
     def derived(self, function: Callable[[Floats], Floats]) -> Floats:
         estimate, se = self._delta(function)
@@ -155,7 +156,7 @@ class HierarchyFit(HierarchyResult, Estimated):
         return self._normal_draws
 
     def _at_limits(self) -> list[str]:
-        values, names = self.hierarchy.hyperparameters.raw(self.free[None])[0], []
+        values, names = self.hierarchy.hyperparameters.plain(self.free[None])[0], []
         for parameter, value in zip(self.setup.parameters, values, strict=True):
             span = parameter.start if parameter.high == np.inf else parameter.high - parameter.low
             if parameter.prior.fixed is None and min(value - parameter.low, parameter.high - value) < 1e-3 * span:

@@ -28,7 +28,7 @@ def prior_draws(setup: HierarchySetup, count: int, rng: np.random.Generator) -> 
 
 
 def prior_predictive(setup: HierarchySetup, count: int, seed: int | None) -> pd.DataFrame:
-    rng, family = np.random.default_rng(seed), setup.model.law
+    rng, family = np.random.default_rng(seed), setup.observations.family
     draws = prior_draws(setup, count, rng)
     eta = setup.linear_predictor(setup.training, draws)[0][:, 0]
     theta = setup.hierarchy(bayesian=True).theta(draws["parameters"])[:, None]

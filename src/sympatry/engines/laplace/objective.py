@@ -67,6 +67,9 @@ class Objective:
         value, gradient, quadratic = self._joint(x, theta, precision)
         for _ in range(_MOST_NEWTON_STEPS):
             condition(layout, quadratic, 1.0, coefficients, self.prior, law)
+            if not exact and np.isnan(law.logs[:2]).any():
+                safe = self.hierarchy.likelihood.concave(x[: self.size], x[self.size :], theta)
+                condition(layout, safe, 1.0, coefficients, self.prior, law)
             step = solve(layout, law, gradient, hold_beta)
             rise = float(step @ gradient)
             if exact or not rise > 1e-13:
