@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from sympatry.evaluation import cross_validate as cross_validate
     from sympatry.evaluation.fields import field as field
     from sympatry.evaluation.fields import field_draws as field_draws
+    from sympatry.evaluation.likelihood_ratio import likelihood_ratio as likelihood_ratio
     from sympatry.evaluation.predictive_checks import predictive_check as predictive_check
     from sympatry.evaluation.ranking import rank_equations as rank_equations
     from sympatry.evaluation.shrinkage import shrinkage as shrinkage
     from sympatry.loading import load as load
+    from sympatry.plots.style import plotted as plotted
     from sympatry.selection.model import Selection as Selection
     from sympatry.selection.tracks.covariates import add_covariates as add_covariates
     from sympatry.selection.tracks.movement import MovementKernel as MovementKernel
@@ -43,6 +45,8 @@ _HOMES = {
     "cross_validate": "evaluation",
     "field": "evaluation.fields",
     "field_draws": "evaluation.fields",
+    "likelihood_ratio": "evaluation.likelihood_ratio",
+    "plotted": "plots.style",
     "load": "loading",
     "predictive_check": "evaluation.predictive_checks",
     "rank_equations": "evaluation.ranking",

@@ -14,7 +14,7 @@ MODEL = sy.Model("~ x + half + latent(2, by=mire)", "binomial", "probit", traits
 
 @pytest.fixture(scope="module")
 def fit():
-    return MODEL.fit(survey())
+    return MODEL.fit(survey().assign(y=np.arange(90) % 7))
 
 
 @pytest.fixture(autouse=True)

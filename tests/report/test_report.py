@@ -31,11 +31,17 @@ def test_a_posterior_s_report_is_complete_and_keeps_names_as_text(tmp_path):
     html = page(posterior, tmp_path)
     assert headings(html) == [
         "Model and data",
+        "Data",
+        "Priors",
         "Convergence",
         "Community effects",
         "Trait effects",
         "Coefficients",
+        "Variance partitioning",
+        "Richness along the covariates",
         "Ordination and associations",
+        "Residuals",
+        "Predictive check",
     ]
     assert "have not converged" in html.select_one(".caution").text
     assert "seed 4321" in html.pre.text
@@ -44,7 +50,7 @@ def test_a_posterior_s_report_is_complete_and_keeps_names_as_text(tmp_path):
     assert not html(["b", "script", "link"])
     assert all(tag.get("src", tag.get("href")).startswith(("data:", "#")) for tag in html.select("[src], [href]"))
 
-    first = html.select("section")[4].select("tbody tr")[0]
+    first = html.select("section")[6].select("tbody tr")[0]
     expected = posterior.coefficients().iloc[0, 2:6].tolist()
     assert [float(cell.text) for cell in first("td")[2:6]] == pytest.approx(expected, abs=1e-3)
 

@@ -47,6 +47,12 @@ class Rasters:
             raise SympatryError("The rasters are not projected, so the area of a cell is unknown. Give area=.")
         return float(abs(self._grid.transform().determinant) * crs.linear_units_factor[1] ** 2 / 10_000)
 
+    def centres(self, cells: "pd.Index[int]") -> tuple[Any, Any]:
+        """The x and y of cells, numbered as `strips` numbers them."""
+        rows, columns = np.divmod(cells.to_numpy(), self._grid.shape[1])
+        a, b, c, d, e, f = self._grid.transform()[:6]
+        return a * (columns + 0.5) + b * (rows + 0.5) + c, d * (columns + 0.5) + e * (rows + 0.5) + f
+
     def strips(self) -> Iterator[pd.DataFrame]:
         """Whole rows of cells from the top, with a column for each band and NaN for no data."""
         height, width = self._grid.shape

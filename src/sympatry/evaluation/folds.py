@@ -9,10 +9,13 @@ import pandas as pd
 
 from sympatry.arrays import Ints
 from sympatry.data.columns import Columns, as_factor
+from sympatry.data.coordinates import compact_blocks, positions
+from sympatry.data.tables import as_names
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Units
 
 FoldChoice: TypeAlias = int | str | Iterable[Any] | None
+Blocks: TypeAlias = str | Iterable[str]
 
 
 @dataclass(frozen=True)
@@ -24,19 +27,38 @@ class Folds:
 
 
 def make_folds(
-    table: pd.DataFrame, folds: FoldChoice, by: str | None = None, seed: int = 0, blocks: Ints | None = None
+    table: pd.DataFrame,
+    folds: FoldChoice,
+    by: str | None = None,
+    seed: int = 0,
+    strata: Ints | None = None,
+    blocks: Blocks = (),
 ) -> Folds | None:
-    """Rows of the same `blocks` are spread evenly over random folds."""
+    """Rows of the same `strata` are spread evenly over random folds."""
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise SympatryError(f"seed must be a whole number, 0 or more, not {seed!r}.")
+    if names := as_names(blocks):
+        if not isinstance(folds, int | np.integer):
+            raise SympatryError(
+                "blocks= cuts the rows into a number of folds. Give folds a number, or leave blocks out."
+            )
+        return _compact(table, int(folds), by, names)
     if isinstance(folds, int | np.integer):
-        return _dealt(table, int(folds), by, seed, blocks)
+        return _dealt(table, int(folds), by, seed, strata)
     if by is not None:
         raise SympatryError(f"by={by!r} deals groups into a number of folds. Give folds a number, or leave by out.")
     return None if folds is None else _given(table, folds)
 
 
-def _dealt(table: pd.DataFrame, count: int, by: str | None, seed: int, blocks: Ints | None) -> Folds:
+def _compact(table: pd.DataFrame, count: int, by: str | None, names: list[str]) -> Folds:
+    points = positions(table, names)
+    if by is not None:
+        points = pd.DataFrame(points).groupby(Units.learn([by], table).index).transform("mean").to_numpy()
+    description = f"{count} blocks of {' and '.join(names)}" + f", with groups of {by} whole" * (by is not None)
+    return Folds(compact_blocks(points, count, names), [str(fold + 1) for fold in range(count)], description)
+
+
+def _dealt(table: pd.DataFrame, count: int, by: str | None, seed: int, strata: Ints | None) -> Folds:
     units: Ints
     # Units are numbered in the order of their labels, so the order of the rows changes nothing.
     if by is None:
@@ -50,9 +72,9 @@ def _dealt(table: pd.DataFrame, count: int, by: str | None, seed: int, blocks: I
     if not 2 <= count <= size:
         raise SympatryError(f"There are {size} {noun}, so folds must be from 2 to {size}, not {count}.")
     turn = np.random.default_rng(seed).permutation(size)
-    if blocks is not None:
+    if strata is not None:
         block = np.zeros(size, int)
-        np.maximum.at(block, units, blocks)
+        np.maximum.at(block, units, strata)
         turn = np.argsort(np.lexsort((turn, block)))
     dealt = turn % count
     return Folds(dealt[units], [str(fold + 1) for fold in range(count)], f"{count} folds of {noun}, seed {seed}")

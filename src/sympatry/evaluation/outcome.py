@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats
-from sympatry.errors import SympatryError, listing, suggestion
+from sympatry.errors import SympatryError, check_choice, listing, suggestion
 from sympatry.evaluation.folds import Folds
 from sympatry.evaluation.measures import MEASURES, Cells
 from sympatry.evaluation.refitting import Refit
+from sympatry.results.answers import Answers
 from sympatry.results.base import Result
+from sympatry.results.display import notebook_html, terminal_text
 
 if TYPE_CHECKING:
     from sympatry.plots import Plots
@@ -56,6 +58,7 @@ class Evaluation:
         self._families = [result.family for result in self.results.values()]
         self.measures = [name for name, measure in MEASURES.items() if measure.suits(self._families)]
         self.powers = ["explanatory", "predictive"] if split else ["explanatory"]
+        self.powers += ["conditional"] * ("conditional" in next(iter(entries.values())).predicted)
         self.has_prevalence = len(y) > 1 and not all(family.has_units for family in self._families)
 
     @property
@@ -71,11 +74,34 @@ class Evaluation:
             raise SympatryError(f"There is no model {model!r}. {suggestion(str(model), self.results)}")
         return next(iter(self.results)) if model is None else model
 
-    def predictions(self, model: str | None = None) -> pd.DataFrame:
+    def predictions(self, model: str | None = None, power: str = "predictive") -> pd.DataFrame:
         """Each row as predicted by the fit that did not see it; for the first model unless one is named."""
         if self._split is None:
             raise SympatryError("No rows were held out. Give folds a number.")
-        return self._entries[self.model_named(model)].predicted["predictive"].copy()
+        check_choice("power", power, self.powers)
+        return self._entries[self.model_named(model)].predicted[power].copy()
+
+    def criteria(self, by: str | None = None, draws: int = 1000) -> pd.DataFrame:
+        """Each model's `loo`, best first, with its difference from the best and the standard error of that."""
+        fitted = {name: result for name, result in self.results.items() if isinstance(result, Answers)}
+        if len(fitted) < len(self.results):
+            raise SympatryError("PSIS-LOO is for results of a Model. Use the folds' scores.")
+        if len({family.values for family in self._families}) > 1:
+            raise SympatryError("The families are for different kinds of response, so their densities do not compare.")
+        found = {name: result.loo(by, draws) for name, result in fitted.items()}
+        ranked = sorted(found, key=lambda name: -found[name].elpd)
+        best, rows = found[ranked[0]].pointwise["elpd"], []
+        for name in ranked:
+            one, gaps = found[name], found[name].pointwise["elpd"] - best
+            row = {
+                "model": name,
+                "elpd": one.elpd,
+                "se": one.se,
+                "parameters": one.parameters,
+                "difference": gaps.sum(),
+            }
+            rows.append(row | {"difference_se": gaps.std() * np.sqrt(len(gaps)), "unreliable": len(one.unreliable)})
+        return pd.DataFrame(rows)
 
     def _predicted(self) -> list[tuple[dict[str, str], Floats]]:
         return [
@@ -203,12 +229,16 @@ class Evaluation:
         title = f"Mean over {len(self._y)} responses" if len(self._y) > 1 else "Scores"
         return {title: self.scores(), "Fits": self.fits()}
 
+    def _shown(self) -> tuple[list[str], list[str], dict[str, pd.DataFrame]]:
+        hidden = ["model"] * (len(self.results) == 1)
+        tables = {title: table.drop(columns=hidden) for title, table in self.summary_tables().items()}
+        return self.description(), self.cautions(), tables
+
     def summary(self) -> str:
-        parts = ["\n".join(self.description()), *(f"Caution: {caution}" for caution in self.cautions())]
-        for heading, table in self.summary_tables().items():
-            shown = table if len(self.results) > 1 else table.drop(columns="model")
-            parts.append(f"{heading}\n{shown.to_string(index=False, float_format='{:.4g}'.format)}")
-        return "\n\n".join(parts)
+        return terminal_text(*self._shown(), None)
+
+    def _repr_html_(self) -> str:
+        return notebook_html(*self._shown())
 
     def __repr__(self) -> str:
         return self.summary()

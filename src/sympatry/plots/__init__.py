@@ -12,17 +12,21 @@ from sympatry.evaluation.one_response import OneResponseEvaluation
 from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.evaluation.systems import SystemEvaluation
 from sympatry.plots import (
+    checks,
     community,
     comparison,
     convergence,
+    curves,
     effects,
     fields,
     groups,
+    maps,
     one_response,
     predictive,
     selection,
     systems,
 )
+from sympatry.results.additive import Additive
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
 from sympatry.results.hierarchy import HierarchyResult
@@ -33,13 +37,16 @@ from sympatry.sur.result import SURResult
 
 PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
     (Result, [effects.coefficients]),
-    (Sampled, [convergence.rhat]),
+    (Sampled, [convergence.rhat, convergence.trace]),
+    (Additive, [curves.gradient, curves.contrast, curves.partition, maps.map]),
+    (Additive, [checks.residuals, checks.qq, checks.worm, checks.moran]),
+    (CommunityResult, [checks.predictive_check]),
     (CommunityResult, [effects.community_effects, effects.trait_effects, community.associations, community.ordination]),
     (Evaluation, [comparison.prevalence, comparison.calibration, comparison.coefficients, comparison.signs]),
     (HierarchyResult, [groups.group_effects, groups.shrinkage, fields.field, fields.field_draws, fields.exceedance]),
     (HierarchyResult, [fields.fitted, predictive.prior_predictive, predictive.posterior_predictive]),
     (OneResponseEvaluation, [one_response.coefficients, fields.fields]),
-    (SelectionResult, [selection.curve, selection.worm, selection.by_animal]),
+    (SelectionResult, [selection.curve, checks.worm, checks.qq, selection.by_animal]),
     (SelectionPosterior, [selection.rhat]),
     (SelectionEvaluation, [selection.coefficients, selection.curve, selection.log_w, selection.calibration]),
     (SURResult, [systems.coefficients, systems.residual_correlation, systems.diagnostics, *systems.PANELS]),

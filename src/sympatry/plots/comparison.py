@@ -13,9 +13,9 @@ from sympatry.evaluation import Evaluation
 from sympatry.evaluation.measures import MEASURES
 from sympatry.evaluation.outcome import SIGNS
 from sympatry.plots.effects import of_term, without_intercepts
-from sympatry.plots.style import GREY, SIGN_COLOURS, axes, legend, name_rows, plain, room_for, series
+from sympatry.plots.style import GREY, SIGN_COLOURS, axes, legend, name_rows, plain, room_for, series, showing
 
-_LINES: dict[str, Any] = {"explanatory": ":", "predictive": "-"}
+_LINES: dict[str, Any] = {"explanatory": ":", "predictive": "-", "conditional": "--"}
 
 
 def _lines(evaluation: Evaluation, table: pd.DataFrame, x: str, y: str, ax: Axes | None) -> Axes:
@@ -29,7 +29,7 @@ def _lines(evaluation: Evaluation, table: pd.DataFrame, x: str, y: str, ax: Axes
         if len(evaluation.results) > 1:
             entries.append((model, Line2D([], [], linestyle="", **series(number))))
     legend(ax, entries + [(p, Line2D([], [], color="black", linestyle=_LINES[p])) for p in evaluation.powers])
-    return ax
+    return showing(ax, table)
 
 
 def prevalence(evaluation: Evaluation, measure: str | None = None, ax: Axes | None = None) -> Axes:
@@ -87,7 +87,8 @@ def coefficients(
     ax.axline((0, 0), (1, 1), color=GREY, linewidth=0.8, zorder=0)
     ax.set(xlabel=f"Estimate of {plain(against)}", ylabel="Estimate of the other model")
     legend(ax, entries)
-    return ax
+    names = {"model_x": "model", "estimate_x": "estimate", "estimate_y": "against"}
+    return showing(ax, pairs.rename(columns=names)[["model", "response", "term", "estimate", "against"]])
 
 
 def signs(evaluation: Evaluation, term: str | None = None, ax: Axes | None = None) -> Axes:
@@ -106,4 +107,4 @@ def signs(evaluation: Evaluation, term: str | None = None, ax: Axes | None = Non
     ax.locator_params(axis="x", integer=True)
     noun = "species" if table[SIGNS].sum(axis=1).max() > 1 or evaluation.has_prevalence else "coefficients"
     ax.set_xlabel(f"Number of {noun}" + ("" if term is None else f", for {plain(term)}"))
-    return ax
+    return showing(ax, counts.reset_index())

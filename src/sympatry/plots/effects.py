@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 
 from sympatry.errors import SympatryError, suggestion
 from sympatry.evaluation.outcome import sign_of
-from sympatry.plots.style import GREY, LINE, SIGN_COLOURS, axes, heat_map, name_rows, plain, room_for
+from sympatry.plots.style import BLUE, GREY, LINE, SIGN_COLOURS, axes, heat_map, name_rows, plain, room_for, showing
+from sympatry.plots.tree import WIDTH, draw_tree, merges
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
 
@@ -25,31 +26,35 @@ def of_term(table: pd.DataFrame, term: str) -> pd.DataFrame:
     return table[table["term"] == term]
 
 
-def intervals(table: pd.DataFrame, names: str, meaning: str, ax: Axes | None) -> Axes:
+def intervals(table: pd.DataFrame, names: str, meaning: str, ax: Axes | None, signed: bool = True) -> Axes:
     """A row for each estimate, labelled by the column `names`."""
     ax = axes(ax, 4.8 + room_for(table[names]), 0.9 + max(LINE * len(table), min(0.3 * len(table), 3)))
-    rows, colours = np.arange(len(table)), sign_of(table).map(SIGN_COLOURS).tolist()
+    rows, colours = np.arange(len(table)), sign_of(table).map(SIGN_COLOURS).tolist() if signed else BLUE
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.hlines(rows, table["lower"], table["upper"], colours, linewidth=1.3)
     ax.scatter(table["estimate"], rows, 16, colours, zorder=3)
     name_rows(ax, table[names].tolist())
     ax.set_xlabel(f"{meaning}, with 95 % interval")
-    return ax
+    ax.tick_params(labeltop=len(table) > 40)
+    return showing(ax, table)
 
 
-def _evidence(table: pd.DataFrame, names: str, ax: Axes | None) -> Axes:
+def _evidence(table: pd.DataFrame, names: str, ax: Axes | None, beside: float = 0.0) -> Axes:
     """Terms have their own units, so they share a colour scale only as estimates over standard errors."""
     (row, rows), (column, columns) = pd.factorize(table[names]), pd.factorize(table["term"])
     values = np.full((len(rows), len(columns)), np.nan)
-    values[row, column] = table["estimate"] / table["se"]
-    ax = heat_map(ax, values, list(rows), list(columns), _STRONG, "Estimate / standard error\n• interval excludes zero")
-    clear = (sign_of(table) != "covers zero").to_numpy()
+    table = table.assign(z=table["estimate"] / table["se"], sign=sign_of(table))
+    values[row, column] = table["z"]
+    ax = heat_map(
+        ax, values, list(rows), list(columns), _STRONG, "Estimate / standard error\n• interval excludes zero", beside
+    )
+    clear = (table["sign"] != "covers zero").to_numpy()
     ax.scatter(column[clear], row[clear], 12, "black", edgecolors="white", linewidths=0.6)
-    return ax
+    return showing(ax, table)
 
 
 def coefficients(result: Result, term: str | None = None, ax: Axes | None = None) -> Axes:
-    """All species' effects as a heat map; or intervals, for one term or one response."""
+    """All species' effects as a heat map, beside their tree if the model has one; or intervals, for one term or one response."""
     table = result.coefficients()
     effects = without_intercepts(table)
     if table.empty:
@@ -60,7 +65,15 @@ def coefficients(result: Result, term: str | None = None, ax: Axes | None = None
         term = effects["term"].iloc[0]
     if term is not None:
         return intervals(of_term(table, term).sort_values("estimate", ascending=False), "response", plain(term), ax)
-    return _evidence(effects, "response", ax)
+    if not isinstance(result, CommunityResult) or result.setup.tree is None:
+        return _evidence(effects, "response", ax)
+    joins, order = merges(result.setup.tree)
+    ranks = dict(zip(result.responses, np.argsort(order), strict=True))
+    ax = _evidence(
+        effects.sort_values("response", key=lambda names: names.map(ranks), kind="stable"), "response", ax, WIDTH
+    )
+    draw_tree(ax, joins, order, room_for(result.responses) + 0.1)
+    return ax
 
 
 def community_effects(result: CommunityResult, ax: Axes | None = None) -> Axes:

@@ -16,7 +16,19 @@ from sympatry.errors import SympatryError, suggestion
 from sympatry.evaluation import fields as tables
 from sympatry.evaluation.one_response import OneResponseEvaluation
 from sympatry.plots.places import Line, Points, Polygons, locate
-from sympatry.plots.style import BLUE, GREY, Fitted, axes, legend, on_scale, plain, plain_log_ticks, room_for, series
+from sympatry.plots.style import (
+    BLUE,
+    GREY,
+    Fitted,
+    axes,
+    legend,
+    on_scale,
+    plain,
+    plain_log_ticks,
+    room_for,
+    series,
+    showing,
+)
 from sympatry.results.hierarchy import HierarchyResult
 
 _SHOWN = {"estimate": "", "se": "Standard error: ", "lower": "Lower 95 % limit: ", "upper": "Upper 95 % limit: "}
@@ -110,7 +122,7 @@ def _map(where: Points | Polygons, values: Floats, colours: ScalarMappable, mean
     return ax
 
 
-def _colours(values: Floats, signed: bool, multiplies: bool) -> ScalarMappable:
+def colour_scale(values: Floats, signed: bool, multiplies: bool) -> ScalarMappable:
     if signed:
         # A few extreme areas would leave the rest pale.
         return ScalarMappable(CenteredNorm(0, np.quantile(np.abs(values), 0.98, method="higher") or 1), "RdBu_r")
@@ -136,14 +148,14 @@ def field(
     where, meaning = locate(result, position, x, y, places), _meaning(result, position, type)
     if not isinstance(where, Line):
         values, multiplies = table[show].to_numpy(), type == "expected" and result.family.link.name == "log"
-        colours = _colours(values, type == "effect" and show != "se", multiplies)
-        return _map(where, values, colours, _SHOWN[show] + meaning, ax)
+        colours = colour_scale(values, type == "effect" and show != "se", multiplies)
+        return showing(_map(where, values, colours, _SHOWN[show] + meaning, ax), table[["unit", show]])
     if show != "estimate":
         raise SympatryError("show= is for a map. Along a line the band shows the limits, so leave it out.")
     ax = _line_axes(where, meaning, ax)
     curve, band = _band(ax, where, table, BLUE)
     legend(ax, [("estimate", curve), ("95 % interval", band), *_data(ax, where, result, position, type)])
-    return ax
+    return showing(ax, table)
 
 
 def field_draws(
@@ -161,16 +173,17 @@ def field_draws(
     position = tables.term_position(result, term)
     where = locate(result, position, x, y, places)
     draws = (3 if isinstance(where, Line) else 1) if draws is None else draws
-    values, meaning = tables.field_draws(result, draws, term, type, seed).to_numpy(), _meaning(result, position, type)
+    table = tables.field_draws(result, draws, term, type, seed)
+    values, meaning = table.to_numpy(), _meaning(result, position, type)
     if not isinstance(where, Line):
         if draws > 1:
             raise SympatryError("A map shows one draw. Leave draws= out, and change seed= to see another.")
-        colours = _colours(values[:, 0], type == "effect", result.family.link.name == "log")
-        return _map(where, values[:, 0], colours, f"One draw: {meaning}", ax)
+        colours = colour_scale(values[:, 0], type == "effect", result.family.link.name == "log")
+        return showing(_map(where, values[:, 0], colours, f"One draw: {meaning}", ax), table)
     ax = _line_axes(where, meaning, ax)
     curves = [_curve(ax, where, draw, color=BLUE, linewidth=1, alpha=max(draws**-0.5, 0.1)) for draw in values.T]
     legend(ax, [("draws", curves[0]), *_data(ax, where, result, position, type)])
-    return ax
+    return showing(ax, table)
 
 
 def fitted(result: HierarchyResult, x: str, ax: Axes | None = None) -> Axes:
@@ -185,7 +198,7 @@ def fitted(result: HierarchyResult, x: str, ax: Axes | None = None) -> Axes:
         curve = ax.plot(line.positions, table["estimate"], "_", color=BLUE, rasterized=many)[0]
     dots = _observations(ax, line.positions, result.setup.response.y)
     legend(ax, [("expected", curve), ("95 % interval", band), ("observed", dots)])
-    return ax
+    return showing(ax, table.assign(x=line.positions, observed=result.setup.response.y))
 
 
 def exceedance(
@@ -209,12 +222,13 @@ def exceedance(
     subject = {"expected": "expected {}", "link": "the linear predictor", "observation": "a new {}"}[type]
     meaning = f"Probability that {subject.format(plain(result.setup.response.name))}\nexceeds {threshold:g}"
     meaning += ", without the offset" * (not offset)
+    table = pd.DataFrame({"unit": structure.units, "probability": chances})
     if not isinstance(where, Line):
-        return _map(where, chances, ScalarMappable(Normalize(0, 1), "RdBu_r"), meaning, ax)
+        return showing(_map(where, chances, ScalarMappable(Normalize(0, 1), "RdBu_r"), meaning, ax), table)
     ax = _line_axes(where, meaning, ax, 0)
     _curve(ax, where, chances, color=BLUE, marker="o", markersize=3)
     ax.set_ylim(-0.03, 1.03)
-    return ax
+    return showing(ax, table)
 
 
 def fields(
@@ -239,4 +253,4 @@ def fields(
         entries.append((name, _band(ax, lines[name], tables.field(result, label, type), series(number)["color"])[0]))
     assert ax is not None
     legend(ax, entries + _data(ax, lines[name], result, positions[name], type))
-    return ax
+    return showing(ax, evaluation.fields(term, type))

@@ -11,7 +11,7 @@ from sympatry.evaluation.fields import term_position
 from sympatry.evaluation.outcome import sign_of
 from sympatry.evaluation.shrinkage import shrinkage as shrinkage_table
 from sympatry.plots.effects import intervals
-from sympatry.plots.style import BLUE, GREY, SIGN_COLOURS, VERMILION, axes, legend, plain, plain_log_ticks
+from sympatry.plots.style import BLUE, GREY, SIGN_COLOURS, VERMILION, axes, legend, plain, plain_log_ticks, showing
 from sympatry.results.hierarchy import HierarchyResult
 
 MOST_NAMED = 40
@@ -44,7 +44,7 @@ def group_effects(
     ax.plot(ranks, table["estimate"], "k.", markersize=1 if many else 3, rasterized=many)
     ax.axhline(0, color="black", linewidth=0.6)
     ax.set(xlabel=f"{grouping}, in order of estimate", ylabel=f"{meaning},\nwith 95 % interval")
-    return ax
+    return showing(ax, table)
 
 
 def shrinkage(result: HierarchyResult, term: str | None = None, ax: Axes | None = None) -> Axes:
@@ -77,4 +77,4 @@ def shrinkage(result: HierarchyResult, term: str | None = None, ax: Axes | None 
             entries.append((name, ax.plot(x[beyond], drawn[beyond], marker=marker, **own)[0]))
     legend(ax, [*entries, ("pooled", ax.plot(x, pooled, marker="o", color=BLUE, markeredgewidth=0, **style)[0])])
     ax.set(xlabel=title, ylabel="Deviation in Intercept")
-    return ax
+    return showing(ax, table)

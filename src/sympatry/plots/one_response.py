@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from sympatry.evaluation.one_response import OneResponseEvaluation
 from sympatry.plots.effects import of_term, without_intercepts
-from sympatry.plots.style import GREY, LINE, axes, legend, name_rows, room_for, series
+from sympatry.plots.style import GREY, LINE, axes, legend, name_rows, room_for, series, showing
 
 
 def coefficients(evaluation: OneResponseEvaluation, term: str | None = None, ax: Axes | None = None) -> Axes:
@@ -28,4 +28,4 @@ def coefficients(evaluation: OneResponseEvaluation, term: str | None = None, ax:
     name_rows(ax, list(terms))
     legend(ax, entries)
     ax.set_xlabel("Coefficient, with 95 % interval")
-    return ax
+    return showing(ax, table)

@@ -19,8 +19,6 @@ from sympatry.model.structures.times import Temporal
 from sympatry.results.base import rows_of
 from sympatry.results.hierarchy import HierarchyResult
 
-_COORDINATES = (("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("easting", "northing"), ("x", "y"))
-
 
 @dataclass(frozen=True)
 class Line:
@@ -63,13 +61,6 @@ def own_line(structure: Structure, title: str) -> Line | None:
     return next((Line(title, order, structure.units) for order in orders if chains(order)), None)
 
 
-def _usual_coordinates(result: HierarchyResult, table: pd.DataFrame) -> tuple[str, str] | None:
-    response = result.model.parsed.response
-    assert response is not None
-    headers = {str(name).lower(): str(name) for name in table.columns if name not in response.columns}
-    return next(((headers[x], headers[y]) for x, y in _COORDINATES if x in headers and y in headers), None)
-
-
 def locate(
     result: HierarchyResult, position: int, x: str | None = None, y: str | None = None, places: Any = None
 ) -> Line | Points | Polygons:
@@ -89,7 +80,7 @@ def locate(
     if x is None:
         if places is None and (line := own_line(structure, ":".join(grouping))):
             return line
-        if (usual := _usual_coordinates(result, table)) is None:
+        if (usual := result.coordinates(table)) is None:
             raise SympatryError(
                 f"The units of {structure.label} do not lie on a line. For a map, name coordinate columns with x= and "
                 "y=, or give polygons as places=."

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError
-from sympatry.plots.style import BLUE, axes, legend, plain
+from sympatry.plots.style import BLUE, axes, legend, plain, showing
 from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.prior_predictive import prior_predictive as from_priors
 
@@ -32,7 +32,8 @@ def replicates(simulated: pd.DataFrame, observed: "pd.Series[float]", ax: Axes |
         ax.xaxis.get_major_locator().set_params(numticks=7)  # type: ignore[call-arg]
     legend(ax, [("observed", bold[0]), ("simulated", Line2D([], [], color=BLUE, linewidth=0.7))])
     ax.set(xlabel=plain(observed.name), ylabel="Share of rows at or below")
-    return ax
+    table = pd.DataFrame(values, columns=["observed", *(f"simulated {k + 1}" for k in range(simulated.shape[1]))])
+    return showing(ax, table.assign(share=shares))
 
 
 def _observed(result: HierarchyResult) -> "pd.Series[float]":

@@ -9,7 +9,7 @@ from sympatry.errors import SympatryError
 from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.plots import convergence
 from sympatry.plots.effects import intervals, of_term, without_intercepts
-from sympatry.plots.style import BLUE, GREY, VERMILION, axes, legend, name_rows, plain, room_for, series
+from sympatry.plots.style import BLUE, GREY, VERMILION, axes, legend, name_rows, plain, room_for, series, showing
 from sympatry.selection.mixed import SelectionPosterior
 from sympatry.selection.result import SelectionResult
 
@@ -38,7 +38,7 @@ def _curves(table: pd.DataFrame, ax: Axes | None) -> Axes:
     ax.set(xlabel=plain(table["covariate"].iloc[0]), ylabel="log w, against a typical point")
     if len(entries) > 1:
         legend(ax, entries)
-    return ax
+    return showing(ax, table)
 
 
 def _first(covariate: str | None, covariates: list[str]) -> str:
@@ -52,19 +52,6 @@ def curve(subject: SelectionResult | SelectionEvaluation, covariate: str | None 
     if isinstance(subject, SelectionEvaluation):
         return _curves(subject.curves(_first(covariate, subject.covariates)), ax)
     return _curves(subject.curve(_first(covariate, list(subject.typical))).assign(model=""), ax)
-
-
-def worm(result: SelectionResult, seed: int = 0, ax: Axes | None = None) -> Axes:
-    """Randomised quantile residuals against the normal, with a pointwise 95 % band."""
-    table, ax = result.worm(seed), axes(ax, 6.4, 3.2)
-    # Evenly spaced quantiles keep the tails, where single points matter.
-    grid = np.linspace(table["normal"].min(), table["normal"].max(), 600)
-    table = table.iloc[np.unique(np.searchsorted(table["normal"], grid).clip(max=len(table) - 1))]
-    ax.fill_between(table["normal"], table["lower"], table["upper"], color=GREY, alpha=0.25, linewidth=0)
-    ax.axhline(0, color=GREY, linewidth=0.8)
-    ax.scatter(table["normal"], table["deviation"], 7, BLUE, linewidths=0)
-    ax.set(xlabel="Normal quantile", ylabel="Residual minus its quantile")
-    return ax
 
 
 def by_animal(result: SelectionResult, term: str | None = None, ax: Axes | None = None) -> Axes:
@@ -103,7 +90,7 @@ def coefficients(evaluation: SelectionEvaluation, ax: Axes | None = None) -> Axe
     name_rows(ax, list(terms))
     ax.set_xlabel("Coefficient, with 95 % interval")
     legend(ax, entries)
-    return ax
+    return showing(ax, table)
 
 
 def log_w(
@@ -119,7 +106,7 @@ def log_w(
     ax.scatter(table[against], table[model], color=BLUE, alpha=0.3, **_DOTS)  # type: ignore[arg-type]
     ax.axline((0, 0), slope=1, color=VERMILION, linewidth=1)
     ax.set(xlabel=f"log w, {plain(against)}", ylabel=f"log w, {plain(model)}")
-    return ax
+    return showing(ax, table[[against, model]])
 
 
 def calibration(evaluation: SelectionEvaluation, ax: Axes | None = None) -> Axes:
@@ -133,4 +120,4 @@ def calibration(evaluation: SelectionEvaluation, ax: Axes | None = None) -> Axes
     ax.set(xlabel="Tenths of the available points, from low w to high", ylabel="Share of use / share available")
     ax.set_xticks(range(1, 11))
     legend(ax, entries)
-    return ax
+    return showing(ax, table[table["power"] == evaluation.powers[-1]])

@@ -13,7 +13,20 @@ from sympatry.errors import SympatryError, check_choice
 from sympatry.evaluation.outcome import with_blocks_in_terms
 from sympatry.evaluation.systems import SystemEvaluation
 from sympatry.plots.effects import intervals, of_term, without_intercepts
-from sympatry.plots.style import BLUE, GREY, LINE, Fitted, axes, heat_map, legend, name_rows, plain, room_for, series
+from sympatry.plots.style import (
+    BLUE,
+    GREY,
+    LINE,
+    Fitted,
+    axes,
+    heat_map,
+    legend,
+    name_rows,
+    plain,
+    room_for,
+    series,
+    showing,
+)
 from sympatry.sur.result import SURResult
 
 _MOST_VECTOR_POINTS = 300
@@ -70,7 +83,7 @@ def _scatter(points: pd.DataFrame, title: str, ax: Axes | None, key: Axes | None
     elif len(entries) > 1 and key is not None:
         labels = [plain(name) for name, _ in entries]
         key.legend([line for _, line in entries], labels, frameon=False, loc="center", markerscale=2.5, title="Block")
-    return ax
+    return showing(ax, points[["block", "response", x, y]])
 
 
 def observed(result: SURResult, response: str | None = None, ax: Axes | None = None) -> Axes:
@@ -113,7 +126,7 @@ def diagnostics(result: SURResult, response: str | None = None, ax: Axes | None 
     key.set_axis_off()
     for title, panel in zip(_PANELS, panels, strict=True):
         _scatter(points, title, panel, key)
-    return panels[0]
+    return showing(panels[0], points)
 
 
 def residual_correlation(result: SURResult, block: str | None = None, ax: Axes | None = None) -> Axes:
@@ -126,7 +139,7 @@ def residual_correlation(result: SURResult, block: str | None = None, ax: Axes |
         if np.isfinite(value) and len(names) <= 12:
             colour = "white" if abs(value) > 0.6 else "black"
             ax.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=8, color=colour)
-    return ax
+    return showing(ax, pd.DataFrame(values, names, names))
 
 
 def coefficients(result: SURResult, term: str | None = None, ax: Axes | None = None) -> Axes:
@@ -147,7 +160,7 @@ def rmse(
     ax.errorbar(table["change_percent"], range(len(names)), xerr=2 * table["change_se"], fmt="o", color=BLUE, ms=4)
     name_rows(ax, names)
     ax.set_xlabel("RMSE of {} against {}, change in %".format(*map(plain, evaluation.pair(model, against))))
-    return ax
+    return showing(ax, table)
 
 
 def standard_errors(
@@ -161,4 +174,4 @@ def standard_errors(
     ax.scatter(table["ratio"], rows, 20, BLUE, alpha=0.6, linewidths=0)
     name_rows(ax, list(names))
     ax.set_xlabel("Standard error of {} over that of {}".format(*map(plain, evaluation.pair(model, against))))
-    return ax
+    return showing(ax, table)

@@ -1,6 +1,6 @@
 """One self-contained HTML file for a result or a comparison."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,10 @@ from sympatry.evaluation.one_response import OneResponseEvaluation
 from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.evaluation.systems import SystemEvaluation
 from sympatry.files import replacing
-from sympatry.report import community, comparison, general, hierarchy, selection, systems
+from sympatry.report import answers, community, comparison, general, hierarchy, selection, systems
 from sympatry.report.blocks import Section
 from sympatry.report.page import render
+from sympatry.results.answers import Answers
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
 from sympatry.results.hierarchy import HierarchyResult
@@ -24,15 +25,21 @@ SECTIONS: list[tuple[type, Callable[[Any], Iterable[Section]]]] = [
     (OneResponseEvaluation, hierarchy.fields_side_by_side),
     (Evaluation, comparison.sections),
     (Result, general.overview),
+    (Answers, answers.data),
     (HierarchyResult, hierarchy.model_graph),
+    (CommunityResult, community.priors),
     (Sampled, general.convergence),
     (CommunityResult, community.effects),
     (Result, general.estimates),
+    (Answers, answers.partition),
+    (Answers, answers.curves),
     (CommunityResult, community.latent_structure),
-    (HierarchyResult, hierarchy.curve),
+    (HierarchyResult, hierarchy.curves),
     (HierarchyResult, hierarchy.variation),
     (HierarchyResult, hierarchy.random_terms),
+    (Answers, answers.residuals),
     (HierarchyResult, hierarchy.predictive_checks),
+    (CommunityResult, community.predictive_checks),
     (SelectionEvaluation, selection.sections),
     (SelectionPosterior, selection.convergence),
     (SelectionResult, selection.estimates),
@@ -71,7 +78,11 @@ def write_report(subject: Result | Evaluation, path: Path, title: str | None = N
 
 
 def write_joint_report(
-    subjects: Mapping[str, Result | Evaluation], path: Path, title: str, introduction: str = ""
+    subjects: Mapping[str, Result | Evaluation],
+    path: Path,
+    title: str,
+    introduction: str = "",
+    further: Sequence[Section] = (),
 ) -> Path:
     """One page for subjects that cannot be compared with one another. Their names go before their headings."""
     parts, cautions = [], []
@@ -79,6 +90,7 @@ def write_joint_report(
         own_parts, own_cautions = _contents(subject)
         parts += [(": ".join(filter(None, [name, part])), sections) for part, sections in own_parts]
         cautions += [f"{name}: {caution}" if name else caution for caution in own_cautions]
+    parts += [("Further results" * bool(parts), list(further))] * bool(further)
     with replacing(path) as temporary:
         temporary.write_text(render(title, introduction, cautions, parts), encoding="utf-8")
     return path.expanduser()

@@ -1,13 +1,19 @@
 """The sections of a fitted community."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from sympatry.errors import SympatryError
+from sympatry.evaluation.predictive_checks import predictive_check
+from sympatry.graph.community import community_graph
+from sympatry.graph.drawing import draw
 from sympatry.report.blocks import Chart, Section, Table
 from sympatry.results.community import CommunityResult
+from sympatry.results.sampled import Sampled
 
 _PAIRS = 25
 
@@ -19,28 +25,57 @@ def effects(result: CommunityResult) -> Iterator[Section]:
     if result.model.traits:
         caption = "Red: species with more of the trait (row) respond more positively to the covariate (column)."
         table = Table("Trait effects", result.trait_effects())
-        yield Section("Trait effects", [Chart(caption, result.plot.trait_effects), table])
+        blocks: list[Chart | Table] = [Chart(caption, result.plot.trait_effects), table]
+        with suppress(SympatryError):  # too few species for so many traits
+            blocks.append(Table("Share of the differences between species that traits explain", result.trait_shares()))
+        yield Section("Trait effects", blocks)
 
 
-def _strongest_pairs(correlations: pd.DataFrame) -> pd.DataFrame:
-    first, second = np.triu_indices(len(correlations), 1)
-    values, names = correlations.to_numpy()[first, second], correlations.index
-    order = np.argsort(-values, kind="stable")
+def priors(result: CommunityResult) -> Iterator[Section]:
+    if not isinstance(result, Sampled) and not result.model.pooling:
+        yield Section("Priors", ["There are none: this is a fit by likelihood, with each species on its own."])
+        return
+    text = f"These are the {result.setup.prior.name} priors. They apply to standardised covariates and traits."
+    if not isinstance(result, Sampled):
+        text += " A fit by likelihood uses only those of the community mean and covariance, as weak penalties."
+    caption = (
+        "Grey squares are data, white squares are priors, and circles are unknowns. A blue frame repeats what is in it."
+    )
+    yield Section("Priors", [text, Chart(caption, partial(draw, community_graph(result.model, result.setup)))])
+
+
+def _strongest_pairs(result: CommunityResult, term: str) -> pd.DataFrame:
+    """By the size of the estimate, which for a species with small or uncertain loadings is near zero."""
+    matrix = result.associations(term)
+    first, second = np.triu_indices(len(matrix), 1)
+    order = np.argsort(-matrix.to_numpy()[first, second], kind="stable")
     kept = order if len(order) <= 2 * _PAIRS else np.r_[order[:_PAIRS], order[-_PAIRS:]]
-    return pd.DataFrame({"species": names[first[kept]], "with": names[second[kept]], "correlation": values[kept]})
+    pairs = pd.DataFrame({"species": matrix.index[first[kept]], "with": matrix.index[second[kept]]})
+    return pairs.merge(result.association_pairs(term, species=matrix.index[np.unique([first[kept], second[kept]])]))
+
+
+def predictive_checks(result: CommunityResult) -> Iterator[Section]:
+    text = (
+        "Data sets were simulated from the fitted model (seed 0). Lower and upper hold 95 % of them, and p is the share "
+        "above the observed value. A p near 0 or 1 marks something that the model cannot reproduce."
+    )
+    chart = Chart("A bar for each species. It should cross the grey line.", result.plot.predictive_check)
+    yield Section(
+        "Predictive check", [text, Table("Observed and simulated statistics", predictive_check(result)), chart]
+    )
 
 
 def latent_structure(result: CommunityResult) -> Iterator[Section]:
     for term in result.latent_terms:
         title = "Ordination and associations" + f": {term}" * (len(result.latent_terms) > 1)
-        pairs = _strongest_pairs(result.associations(term))
-        if not pairs["correlation"].any():
+        pairs = _strongest_pairs(result, term)
+        if not pairs["estimate"].any():
             yield Section(title, [f"The loadings of {term} are zero, so there is nothing to draw."])
             continue
         biplot = (
             f"The units of {term} (sites, or groups of them) and the species, on the principal axes. Beyond what the "
             "covariates explain, a species is more common at the sites that lie in its direction from the centre. "
-            "Loadings are scaled to fit, and the longest are named."
+            "Loadings are scaled to fit, and the longest are named and ringed by their 95 % regions."
         )
         matrix = (
             "Red pairs occur together more often than the covariates explain, and blue pairs less often. An unmeasured "
@@ -51,6 +86,6 @@ def latent_structure(result: CommunityResult) -> Iterator[Section]:
             [
                 Chart(biplot, partial(result.plot.ordination, term)),
                 Chart(matrix, partial(result.plot.associations, term)),
-                Table("The most positive and most negative pairs", pairs),
+                Table("The most positive and most negative pairs. Support is the probability of being positive", pairs),
             ],
         )

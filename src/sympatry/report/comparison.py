@@ -24,6 +24,8 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
     powers = "Explanatory power is the match to the rows that were fitted, and flatters a flexible model."
     if evaluation.folds is not None:
         powers += " Predictive power is the match to rows that were held out: judge a model by that."
+    if "conditional" in evaluation.powers:
+        powers += " Conditional power is the same when the other species at the held-out sites are known."
     yield Section(
         "Performance",
         [

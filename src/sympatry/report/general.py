@@ -1,9 +1,10 @@
 """The sections that results of every kind have."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from sympatry.engines.mcmc.diagnostics import LEAST_ESS, USUAL_RHAT, USUAL_SHARE, WORST_RHAT
-from sympatry.plots.convergence import QUANTITIES
+from sympatry.plots.convergence import QUANTITIES, trace
 from sympatry.plots.style import on_scale
 from sympatry.report.blocks import Chart, Lines, Section, Table
 from sympatry.results.base import Result
@@ -26,7 +27,8 @@ def convergence(result: Sampled) -> Iterator[Section]:
         f"{100 * USUAL_SHARE:.0f} % have an R-hat of at most {USUAL_RHAT}."
     )
     chart = Chart(f"R-hat by kind of quantity. Dots mark the largest, and the dashes {USUAL_RHAT}.", result.plot.rhat)
-    yield Section("Convergence", [rule, chart, Table("Mixing", table)])
+    traces = Chart("The quantities that mixed worst. The chains should overlap, with no drift.", partial(trace, result))
+    yield Section("Convergence", [rule, chart, Table("Mixing", table), traces])
 
 
 def estimates(result: Result) -> Iterator[Section]:

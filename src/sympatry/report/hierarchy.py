@@ -14,6 +14,7 @@ from sympatry.graph.hierarchy import hierarchy_graph
 from sympatry.model.structures.groups import Groups
 from sympatry.plots.places import Line, locate
 from sympatry.plots.style import on_scale
+from sympatry.report import answers
 from sympatry.report.blocks import Chart, Section, Table
 from sympatry.results.hierarchy import HierarchyResult
 
@@ -37,11 +38,13 @@ def model_graph(result: HierarchyResult) -> Iterator[Section]:
     yield Section("Graph", [Chart(caption, partial(draw, graph))])
 
 
-def curve(result: HierarchyResult) -> Iterator[Section]:
+def curves(result: HierarchyResult) -> Iterator[Section]:
     columns = result.model.parsed.columns
     if len(columns) == 1 and not result.random_terms and holds_numbers(Columns(result.table).cells(columns[0])):
         caption = "The band is for the mean, not for an observation."
         yield Section("Fitted curve", [Chart(caption, partial(result.plot.fitted, columns[0]))])
+    else:
+        yield from answers.curves(result)
 
 
 def variation(result: HierarchyResult) -> Iterator[Section]:

@@ -22,6 +22,9 @@ _UNFOLDED_ROWS, _MOST_ROWS = 15, 5000
 _HEADERS = {name: measure.title for name, measure in MEASURES.items()} | {
     "se": "SE",
     "p_value": "p",
+    "p_adjusted": "adjusted p",
+    "moran": "Moran's I",
+    "difference_se": "its SE",
     "fitted_as": "fitted as",
     "mcelroy_r2": "McElroy R²",
     "loglik": "log-likelihood",

@@ -15,6 +15,7 @@ from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, load_table
 from sympatry.errors import SympatryWarning
 from sympatry.families import Family
+from sympatry.results.display import notebook_html, terminal_text
 from sympatry.results.storage import Stored, write
 
 if TYPE_CHECKING:
@@ -72,6 +73,14 @@ class Result(ABC):
     def refit(self, rows: Ints) -> "Result":
         """The same model by the same method on these rows of `table`, able to predict all the others."""
 
+    def for_fold(self, rows: Ints) -> "Result":
+        """`refit`, to be used for `held_out` alone."""
+        return self.refit(rows)
+
+    def held_out(self, table: pd.DataFrame, given: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Expected values of a fold, whose rows often lie a little outside the others' range."""
+        return self.predict(table)
+
     @abstractmethod
     def description(self) -> list[str]:
         """Lines that state the model, the data as it was read, and how the fit went."""
@@ -88,15 +97,13 @@ class Result(ABC):
         return {"Coefficients": self.coefficients(), "Parameters": self.parameters().reset_index()}
 
     def summary(self) -> str:
-        parts = ["\n".join(self.description()), *(f"Caution: {caution}" for caution in self.cautions())]
-        for title, table in self.summary_tables().items():
-            if len(table):
-                shown = table.to_string(index=False, float_format="{:.4g}".format, max_rows=40, min_rows=20)
-                parts.append(f"{title}\n{shown}")
-        return "\n\n".join(parts)
+        return terminal_text(self.description(), self.cautions(), self.summary_tables(), 40)
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.description(), self.cautions(), self.summary_tables())
 
     def warn(self) -> None:
         for caution in self.cautions():

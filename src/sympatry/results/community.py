@@ -9,11 +9,11 @@ import pandas as pd
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, suggestion
-from sympatry.formula import describe_columns, parse_formula
+from sympatry.formula import Design, RandomTerm, describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
+from sympatry.results.answers import CommunityAnswers
 from sympatry.results.community_terms import Effect, supported_variance
-from sympatry.results.modelled import Modelled
 from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 __all__ = ["CommunityResult", "supported_variance"]
 
 
-class CommunityResult(Modelled):
+class CommunityResult(CommunityAnswers):
     setup: CommunitySetup
 
     def describe(self, model: "Model", setup: CommunitySetup) -> None:
@@ -75,6 +75,14 @@ class CommunityResult(Modelled):
     @property
     def table(self) -> pd.DataFrame:
         return self.setup.survey.sites
+
+    @property
+    def random(self) -> list[RandomTerm]:
+        return self.setup.random
+
+    @property
+    def designs(self) -> list[Design]:
+        return self.setup.designs
 
     def observed(self) -> pd.DataFrame:
         species = self.setup.survey.species
@@ -145,7 +153,7 @@ class CommunityResult(Modelled):
         table = self.tabulate("gamma")
         return table[table["term"].isin(free)].reset_index(drop=True)
 
-    def _latent_positions(self, term: str | None) -> list[int]:
+    def latent_positions(self, term: str | None) -> list[int]:
         known = {self.setup.random[position].label: position for position in self.factors}
         if not known:
             raise SympatryError("The model has no latent term. Add one to its formula, such as latent(2).")
@@ -165,20 +173,16 @@ class CommunityResult(Modelled):
 
     def latent_variance(self) -> pd.DataFrame:
         """Each species' sum of squared loadings, over all latent terms."""
-        self._latent_positions(None)
+        self.latent_positions(None)
         return self.tabulate("latent_variance").set_index("response")
 
-    def associations(self, term: str | None = None) -> pd.DataFrame:
-        """Correlations between species' latent parts of eta: of all latent terms, or of one, by label or group."""
+    def latent_directions(self, term: str | None) -> Floats:
+        """Vectors, one row a species, whose inner products are the residual associations."""
         every = np.arange(len(self.labels["factor"]))
-        directions = self._directions(np.concatenate([every[self.factors[p]] for p in self._latent_positions(term)]))
-        correlations = np.clip(directions @ directions.T, -1, 1)
-        np.fill_diagonal(correlations, 1)
-        return pd.DataFrame(correlations, self.setup.species, self.setup.species)
+        return self._directions(np.concatenate([every[self.factors[p]] for p in self.latent_positions(term)]))
 
-    def ordination(self, term: str | None = None) -> pd.DataFrame:
-        """Units' scores and species' loadings on the principal axes of one latent term, by default the finest."""
-        position = max(self._latent_positions(term), key=lambda position: self.setup.levels[position].size)
+    def principal_axes(self, position: int) -> pd.DataFrame:
+        """One latent term's scores and loadings, as `ordination` gives them."""
         scores, loadings = self._configuration(position)
         axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
         axes = axes * np.where(((loadings @ axes) ** 3).sum(0) < 0, -1, 1)

@@ -57,7 +57,7 @@ class Effect:
     def factors(self) -> int:
         return int(self.values.shape[1])
 
-    def _columns(self, factors: Floats) -> Floats:
+    def columns(self, factors: Floats) -> Floats:
         if self.quadratic:
             return np.concatenate([factors, -(factors**2)], axis=1)
         return factors if self.varying is None else np.concatenate([factors, *(factors * x for x in self.varying)], 1)
@@ -66,7 +66,7 @@ class Effect:
         """The term's part of eta, with what is independent between species at its mean."""
         if not self.factors:
             return self.own_mean
-        return np.asarray(self.loadings @ self._columns(self.values + self.sds * z))
+        return np.asarray(self.loadings @ self.columns(self.values + self.sds * z))
 
     def slopes(self, z: Floats) -> Floats:
         """The derivative of `at`: (draws, species or 1, factors, rows)."""

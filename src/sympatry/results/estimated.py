@@ -1,11 +1,14 @@
 """What every likelihood fit of a `Model` has: estimates with Wald intervals, and information criteria."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from sympatry.arrays import Floats
+from sympatry.families import Law
+from sympatry.model.rows import Rows
 from sympatry.results.modelled import Modelled
 from sympatry.results.storage import Labelled
 
@@ -41,6 +44,10 @@ class Estimated(Modelled):
 
     @abstractmethod
     def _marginal(self) -> tuple[float, str]: ...
+
+    @abstractmethod
+    def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats, Law]]:
+        """The normal laws of eta, each with the response's law given eta, whose equal mixture is the prediction."""
 
     def statistics(self, name: str) -> Floats:
         return self.estimates[name]

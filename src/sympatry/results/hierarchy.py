@@ -11,28 +11,32 @@ import pandas as pd
 from sympatry.arrays import Floats, Ints
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
-from sympatry.engines.mcmc.runner import Draws, whole_number
+from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, listing, suggestion
-from sympatry.formula import describe_columns
+from sympatry.formula import Design, RandomTerm, describe_columns
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.rows import Rows
 from sympatry.model.structures.areas import Areal
 from sympatry.model.structures.groups import Groups
+from sympatry.results.answers import Answers
+from sympatry.results.community_terms import Effect
 from sympatry.results.hypotheses import holds
-from sympatry.results.modelled import COLUMNS, Modelled
+from sympatry.results.modelled import COLUMNS
+from sympatry.results.prediction import Predictor, Request
 from sympatry.results.storage import Labelled, Stored, used_columns
+from sympatry.results.targets import find_target
 
 if TYPE_CHECKING:
     from sympatry.api import Model
 
 
-class HierarchyResult(Modelled):
+class HierarchyResult(Answers):
     setup: HierarchySetup
     bayesian: bool
     draws_new_units = True
 
     def describe(self, model: "Model", setup: HierarchySetup) -> None:
-        self.model, self.setup, self.family = model, setup, model.law
+        self.model, self.setup, self.family = model, setup, setup.observations.family
         self.labels = {"response": [setup.response.name], "term": setup.terms}
         self.labels["parameter"] = [parameter.name for parameter in setup.parameters]
         self.dimensions = {"beta": ("response", "term"), "parameters": ("parameter",)}
@@ -79,6 +83,32 @@ class HierarchyResult(Modelled):
 
     def linear_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
         return self.setup.linear_predictor(rows, draws)
+
+    @property
+    def random(self) -> list[RandomTerm]:
+        return list(self.model.parsed.random)
+
+    @property
+    def designs(self) -> list[Design]:
+        return [self.setup.design]
+
+    def fixed_effect(self, rows: Rows, draws: Draws, columns: Ints | None = None) -> Floats:
+        chosen = slice(None) if columns is None else columns
+        return np.asarray(draws["beta"][:, 0, chosen] @ rows.covariates[:, chosen].T)[:, None]
+
+    def term_effects(self, rows: Rows, draws: Draws) -> list[Effect]:
+        """A group's intercept and slopes are its factors, so that rows of one new group are correlated as they should be."""
+        effects, parts = [], self.hierarchy.hyperparameters.parts
+        for k, (structure, part) in enumerate(zip(self.setup.structures, parts, strict=True)):
+            units, slopes, values = rows.units[k], rows.slopes[k], draws["parameters"][:, part]
+            mean, variance = structure.contribution(units, slopes, draws[f"effects_{k}"], values)
+            sds = np.sqrt(np.broadcast_to(variance, mean.shape))[:, None]
+            if isinstance(structure, Groups) and variance.any():
+                sizes, axes = np.linalg.eigh(structure.covariance(values))
+                sds = (axes * np.sqrt(np.maximum(sizes, 0))[:, None]).swapaxes(1, 2) @ (slopes.T * (units < 0))
+            means = np.concatenate([mean[:, None], np.zeros_like(sds[:, 1:])], axis=1)
+            effects.append(Effect(structure.label, rows.groups[k], np.ones((len(mean), 1, sds.shape[1])), means, sds))
+        return effects
 
     @property
     def random_terms(self) -> list[str]:
@@ -138,28 +168,15 @@ class HierarchyResult(Modelled):
         values = np.hstack([draws["beta"][:, 0], draws["parameters"]])
         return float(holds(hypothesis, dict(zip(names, values.T, strict=True))).mean())
 
-    def all_draws(self) -> Draws:
-        return self.parameter_draws()
-
     def exceedance(
         self, threshold: float, new: TableSource | Survey | None = None, type: str = "expected", offset: bool = True
     ) -> "pd.Series[float]":
         """Each row's probability of being above a threshold. With `offset=False` a count's value is a relative risk."""
-        table, rows = self.rows_for(new, type)
-        rows = rows if offset else replace(rows, offset=np.zeros(len(table)))
-        chances = [(draws[:, 0] > threshold).mean(0) for _, draws in self.drawn_chunks(rows, type)]
-        return pd.Series(np.concatenate(chances), table.index, name="probability")
-
-    def simulate(
-        self, draws: int = 100, new: TableSource | Survey | None = None, seed: int | None = None
-    ) -> pd.DataFrame:
-        """Draws from the predictive distribution, rows by draws. A new group is drawn afresh for each row."""
-        table, rows = self.rows_for(new, "observation")
-        rng, available = np.random.default_rng(seed), self.all_draws()
-        count = len(available["beta"])
-        chosen = rng.choice(count, whole_number("draws", draws, 1), replace=draws > count)
-        values = self.observation_draws(rows, {name: part[chosen] for name, part in available.items()}, rng)
-        return pd.DataFrame(values[:, 0].T, table.index)
+        request = Request.read(self, new, None, sized=type == "observation")
+        rows = request.rows if offset else replace(request.rows, offset=np.zeros(len(request.table)))
+        chunks = Predictor(self, find_target(self, "species", type), False).chunks(rows, seed=0)
+        chances = [(draws[:, 0] > threshold).mean(0) for _, _, draws in chunks]
+        return pd.Series(np.concatenate(chances), request.table.index, name="probability")
 
     def description(self) -> list[str]:
         setup, unobserved = self.setup, int((~self.setup.seen).sum())

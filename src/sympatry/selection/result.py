@@ -22,10 +22,10 @@ from sympatry.formula import describe_columns
 from sympatry.model.rows import Rows, total_offset
 from sympatry.results.base import Result, rows_of
 from sympatry.results.storage import Stored, used_columns
+from sympatry.results.worm import worm_table
 from sympatry.selection import choice
 from sympatry.selection.animals import own_estimates
 from sympatry.selection.locations import Locations, read_animals, sort_into_sets
-from sympatry.selection.residuals import worm_table
 
 Habitat: TypeAlias = Mapping[str, Any] | pd.DataFrame
 """Values of some covariates. The others take their typical values."""

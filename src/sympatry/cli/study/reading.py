@@ -19,6 +19,9 @@ from sympatry.selection.model import Selection, text_columns
 _STUDY = {"title": TEXT, "out": TEXT, "by": TEXT, "seed": WHOLE, "jobs": WHOLE, "data": TABLE, "models": TABLE} | {
     "folds": Value((int, str), "a whole number, or a column's name in quotes")
 }
+_STUDY |= {"blocks": TEXTS, "conditional": SWITCH, "tests": TEXTS, "loo": SWITCH, "predict": TABLE}
+_PREDICT = dict.fromkeys(["table", "of", "type", "x", "y"], TEXT) | {"at": TABLE, "skip": SWITCH}
+_PREDICT["interval"] = Value((float,), "a coverage, such as 0.95")
 _FILES = ("table", "species", "sites", "traits", "tree", "neighbours")
 _DATA = dict.fromkeys([*_FILES, "id"], TEXT) | {"categorical": TEXTS, "presence": SWITCH, "min_occurrences": WHOLE}
 _OF_FILES = {"encoding": TEXT, "decimal": TEXT}
@@ -38,6 +41,11 @@ class Study:
     seed: int
     jobs: int | None
     selections: list[Selection]
+    blocks: list[str]
+    conditional: bool
+    tests: list[str]
+    loo: bool
+    predict: dict[str, Any]
 
     def read_data(self) -> Survey | pd.DataFrame:
         options = dict(self.data)
@@ -69,6 +77,10 @@ def read_study(path: Path) -> Study:
                 raise SympatryError('Name the data: table = "plots.csv", or species and sites for a survey.')
             if "table" in data and (others := sorted(data.keys() - {"table", "categorical", "neighbours", *_OF_FILES})):
                 raise SympatryError(f"{others[0]} is for a survey, so it cannot go with table. Leave one of them out.")
+        with within("table", "predict"):
+            check_keys(predict := top.get("predict", {}), _PREDICT, ["table"] * ("predict" in top))
+        if top.get("conditional") and "folds" not in top:
+            raise SympatryError("conditional is for cross-validation. Add folds = 5.")
         if not top["models"]:
             raise SympatryError("It has no models. Add one under a heading such as [models.first].")
         models = {}
@@ -86,4 +98,7 @@ def read_study(path: Path) -> Study:
     out = located(top.get("out", f"{path.stem}-results"))
     selections = selections_among(top["models"].values())
     options = top.get("folds"), top.get("by"), top.get("seed", 0), top.get("jobs")
-    return Study(top.get("title", path.stem), out, data | files, models, folders, *options, selections)
+    further = as_names(top.get("blocks", ())), top.get("conditional", False), as_names(top.get("tests", ()))
+    predict = predict and predict | {"table": located(predict["table"])}
+    title, loo = top.get("title", path.stem), top.get("loo", False)
+    return Study(title, out, data | files, models, folders, *options, selections, *further, loo, predict)

@@ -7,16 +7,19 @@ from pathlib import Path
 import pandas as pd
 
 from sympatry.cli.outputs import CHECKPOINT, check_outputs, resuming
+from sympatry.cli.study.extras import Extras
 from sympatry.cli.study.reading import Study
 from sympatry.cli.terminal import announce
 from sympatry.data.columns import Columns
 from sympatry.data.survey import Survey
+from sympatry.data.tables import load_table
 from sympatry.errors import within
 from sympatry.evaluation import Evaluation, compare, cross_validate
 from sympatry.evaluation.folds import make_folds
 from sympatry.report import write_joint_report
 from sympatry.report.spreadsheet import write_csv
 from sympatry.results.base import Result
+from sympatry.results.community import CommunityResult
 from sympatry.selection.result import SelectionResult
 
 _MODEL_FILES = ("fit.nc", "coefficients.csv", "parameters.csv")
@@ -28,15 +31,19 @@ def run_study(study: Study, out: Path, force: bool, show: Callable[[str], None])
     check_outputs([report, *(path for paths in files.values() for path in paths)], force)
     data = study.read_data()
     _check_folds(study, data.sites if isinstance(data, Survey) else data)
+    if study.predict:
+        load_table(study.predict["table"], [])  # fails before a long fit
     results = {}
     for name, fitter in study.models.items():
         announce(f"Fitting {name}.")
         with within("model", name):
             checkpoint = files[name][0].with_name(CHECKPOINT)
             results[name] = resuming(partial(fitter, data, study.seed, study.jobs), checkpoint, force)
-    subjects = {", ".join(group): _evaluate(study, group) for group in _comparable(results)}
+    groups, extras = _comparable(results), Extras(study, out)
+    extras.add(groups)
+    subjects = {", ".join(group): _evaluate(study, group) for group in groups}
 
-    tables: dict[Path, pd.DataFrame] = {}
+    tables = extras.tables
     for number, subject in enumerate(subjects.values(), 1):
         folder = out / ("comparison" if len(subjects) == 1 else f"comparison-{number}")
         if isinstance(subject, Evaluation):
@@ -53,7 +60,10 @@ def run_study(study: Study, out: Path, force: bool, show: Callable[[str], None])
         if isinstance(subject, Evaluation):
             show(subject.summary())
     return write_joint_report(
-        subjects if len(subjects) > 1 else {"": next(iter(subjects.values()))}, report, study.title
+        subjects if len(subjects) > 1 else {"": next(iter(subjects.values()))},
+        report,
+        study.title,
+        further=extras.sections,
     )
 
 
@@ -62,7 +72,12 @@ def _check_folds(study: Study, table: pd.DataFrame) -> None:
     for animal in {model.animal for model in study.selections if model.animal}:
         if not (pooled := Columns(table).missing(animal)).all():
             table = table.loc[~pooled]
-    make_folds(table, study.folds, study.by, study.seed)
+    make_folds(table, study.folds, _fold_groups(study), study.seed, blocks=study.blocks)
+
+
+def _fold_groups(study: Study) -> str | None:
+    """Without folds, `by` may still serve the tests and PSIS-LOO."""
+    return None if study.folds is None and (study.tests or study.loo) else study.by
 
 
 def _comparable(results: dict[str, Result]) -> list[dict[str, Result]]:
@@ -82,10 +97,15 @@ def _comparable(results: dict[str, Result]) -> list[dict[str, Result]]:
 
 
 def _evaluate(study: Study, group: dict[str, Result]) -> Result | Evaluation:
-    options = study.folds, study.by, study.seed, study.jobs
+    options = study.folds, _fold_groups(study), study.seed, study.jobs
+    conditional = study.conditional and all(isinstance(result, CommunityResult) for result in group.values())
     if study.folds is not None:
         announce(f"Cross-validating {', '.join(group)}.")
     if len(group) > 1:
-        return compare(group, *options)
+        return compare(group, *options, blocks=study.blocks, conditional=conditional)
     (result,) = group.values()
-    return result if study.folds is None else cross_validate(result, *options)
+    return (
+        result
+        if study.folds is None
+        else cross_validate(result, *options, blocks=study.blocks, conditional=conditional)
+    )

@@ -1,0 +1,48 @@
+"""The methods of a fitted `Model`. Each is a function of the result, in the module of its topic."""
+
+import pandas as pd
+
+from sympatry.results import (
+    associations,
+    criteria,
+    effects,
+    ordination,
+    partitioning,
+    prediction,
+    rasters,
+    residuals,
+    scenarios,
+    simulation,
+    term_test,
+)
+from sympatry.results.additive import Additive
+from sympatry.results.targets import find_target
+
+
+class Answers(Additive):
+    def held_out(self, table: pd.DataFrame, given: pd.DataFrame | None = None) -> pd.DataFrame:
+        predictor = prediction.Predictor(self, find_target(self, "species", "expected"))
+        return prediction.predicted(predictor, prediction.Request.read(self, table, None, given), None, 1)
+
+    predict = prediction.predict
+    predict_draws = prediction.predict_draws
+    predict_raster = rasters.predict_raster
+    extrapolation = scenarios.extrapolation
+    simulate = simulation.simulate
+    gradient = effects.gradient
+    contrast = effects.contrast
+    partition = partitioning.partition
+    worm = residuals.worm
+    moran = residuals.moran
+    residuals = residuals.residuals
+    loo = criteria.loo
+    waic = criteria.waic
+    test = term_test.test
+
+
+class CommunityAnswers(Answers):
+    association_pairs = associations.association_pairs
+    associations = associations.associations
+    ordination = ordination.ordination
+    cooccurrence = simulation.cooccurrence
+    trait_shares = partitioning.trait_shares

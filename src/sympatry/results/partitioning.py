@@ -1,0 +1,176 @@
+"""Where each response's variance comes from, over the fitted rows and on the scale of eta."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from sympatry.arrays import Floats, Ints
+from sympatry.data.tables import as_names
+from sympatry.engines.mcmc.runner import Draws
+from sympatry.errors import SympatryError, check_choice
+from sympatry.model.rows import Rows
+from sympatry.numerics.threads import one_blas_thread
+from sympatry.results.additive import Additive
+from sympatry.results.community_terms import Effect
+from sympatry.results.summaries import value_columns
+
+Groups: TypeAlias = Mapping[str, str | Iterable[str]] | None
+SHARED, RESIDUAL = "shared by covariates", "residual"
+_CELLS = 2**20
+
+
+def _fixed_parts(result: Additive, groups: Groups) -> dict[str, Ints]:
+    """The design's columns of each part. Terms of the same covariates, as x and I(x**2) are, make one part."""
+    terms, owners = result.fixed_terms(), {}
+    if not isinstance(groups, Mapping | None):
+        raise SympatryError("groups= names sets of covariates, as in groups={'climate': ['rain', 'heat']}.")
+    for group, members in (groups or {}).items():
+        names = as_names(members)
+        for name in names:
+            check_choice("term or covariate", name, [*terms, *(one for reads, _ in terms.values() for one in reads)])
+        for term, (reads, _) in terms.items():
+            if (term in names or reads <= set(names)) and owners.setdefault(term, str(group)) != str(group):
+                raise SympatryError(f"{term} is in both {owners[term]!r} and {group!r}. Leave it out of one.")
+    parts: dict[str, list[int]] = {}
+    for term, (reads, columns) in terms.items():
+        alike = " + ".join(other for other in terms if terms[other][0] == reads and other not in owners)
+        parts.setdefault(owners.get(term, alike), []).extend(columns)
+    return {name: np.array(columns) for name, columns in parts.items()}
+
+
+def basis_of(columns: Floats, scaled: bool = True) -> Floats:
+    """Orthonormal columns with the same span. Unless `scaled`, a column that is all but zero spans nothing."""
+    sizes = np.linalg.norm(columns, axis=0) * scaled
+    vectors, values, _ = np.linalg.svd(columns / np.where(sizes > 0, sizes, 1), full_matrices=False)
+    return np.asarray(vectors[:, values > 1e-9])
+
+
+def left_of(columns: Floats, others: Floats) -> Floats:
+    """What is left of columns after a regression on others."""
+    basis = basis_of(others)
+    return np.asarray(columns - basis @ (basis.T @ columns))
+
+
+def root_of(columns: Floats) -> Floats:
+    """R such that the variance of `columns @ b` over the rows is |R b|², for centred columns."""
+    return np.linalg.qr(columns, mode="r") / np.sqrt(len(columns))
+
+
+def centred_design(result: Additive) -> Floats:
+    design = result.setup.training.covariates
+    return np.asarray((design - design.mean(0)) * (np.ptp(design, axis=0) > 0))
+
+
+def _fixed_roots(result: Additive, parts: dict[str, Ints]) -> list[Floats]:
+    """`root_of` what only each part explains, and then of all parts together.
+
+    An interaction first hands its main effects what they can explain of it, so that centring a covariate or
+    changing a reference level changes no share.
+    """
+    design, terms = centred_design(result), result.fixed_terms().values()
+    pure = design.copy()
+    for reads, columns in terms:
+        if lower := [others for within, others in terms if within < reads]:
+            pure[:, columns] = left_of(design[:, columns], design[:, np.concatenate(lower)])
+    alone = [left_of(design, np.delete(pure, columns, axis=1)) for columns in parts.values()]
+    return [root_of(columns) for columns in (*alone, design)]
+
+
+def _spread(effect: Effect) -> Floats:
+    """The variance (draws, species) of a term's values over the rows."""
+    if not effect.factors:
+        return np.asarray(effect.own_mean.var(2))
+    columns = effect.columns(effect.values)
+    columns = columns - columns.mean(2, keepdims=True)
+    covariance = columns @ columns.swapaxes(1, 2) / columns.shape[2]
+    return np.asarray(np.einsum("sja,sja->sj", effect.loadings @ covariance, effect.loadings))
+
+
+def mean_predictor(result: Additive, rows: Rows, draws: Draws) -> Floats:
+    """The covariates' and the offset's part of eta (draws, responses), averaged over the rows."""
+    return np.asarray(draws["beta"][..., : rows.covariates.shape[1]] @ rows.covariates.mean(0) + rows.offset.mean())
+
+
+def _noise(result: Additive, draws: Draws, level: Floats, spread: Floats) -> Floats:
+    """The family's own variance on the link scale, at each response's mean over the rows (Nakagawa et al. 2017)."""
+    rows = result.setup.training
+    law = result.law(rows[np.argsort(rows.offset, kind="stable")[[len(rows.offset) // 2]]], draws)
+    noise = law.link_variance((level + spread / 2 * law.log_link[:, 0])[..., None])[..., 0]
+    # A Gaussian row's weight divides its variance. Trials do not count: the share is of one trial's variance.
+    return np.asarray(noise * (np.mean(1 / rows.weight[rows.weight > 0]) if result.family.has_units else 1))
+
+
+def variances(result: Additive, groups: Groups = None) -> tuple[list[str], Floats]:
+    """The names of the parts, the residual last, and their variances (draws, responses, parts)."""
+    rows, draws, parts = result.setup.training, result.parameter_draws(), _fixed_parts(result, groups)
+    beta = draws["beta"]
+    names = [*parts, *[SHARED] * (len(parts) > 1), *(term.label for term in result.random), RESIDUAL]
+    if len(set(names)) < len(names):
+        raise SympatryError("A group has the name of another part of the partition. Rename it.")
+    values = np.zeros((len(names), *beta.shape[:2]))
+    flat = beta.reshape(-1, beta.shape[2])[:, : rows.covariates.shape[1]]
+    for number, root in enumerate(_fixed_roots(result, parts)[: len(parts) + (len(parts) > 1)]):
+        scaled = flat @ root.T
+        values[number] = np.einsum("ic,ic->i", scaled, scaled).reshape(beta.shape[:2])
+    if len(parts) > 1:
+        values[len(parts)] -= values[: len(parts)].sum(0)
+    own = any(term.loadings == "own" for term in result.random)
+    step = max(_CELLS // (len(rows.offset) * (beta.shape[1] if own else 4)), 1)
+    for start in range(0, len(beta), step):
+        batch = {name: part[start : start + step] for name, part in draws.items()}
+        for number, effect in enumerate(result.term_effects(rows, batch), len(names) - 1 - len(result.random)):
+            values[number, start : start + step] = _spread(effect)
+    values[-1] = _noise(result, draws, mean_predictor(result, rows, draws), values[:-1].sum(0))
+    return names, np.moveaxis(values, 0, 2)
+
+
+def partition(result: Additive, groups: Groups = None, residual: bool = True, average: bool = False) -> pd.DataFrame:
+    """Each response's shares of variance on the link scale, which sum to one, with 95 % intervals.
+
+    A covariate's share is what no other could explain. What correlated covariates explain together is a part of its
+    own, which is negative where their effects cancel. Each random term and the family's own noise follow.
+
+    groups: sets of covariates or terms to count as one, by name.
+    residual: False leaves the noise out, as Hmsc does.
+    average: True gives the mean shares over the responses.
+    """
+    with one_blas_thread():
+        names, values = variances(result, groups)
+    if not residual:
+        if len(names) == 1:
+            raise SympatryError("The model has no term, so all of the variance is residual.")
+        names, values = names[:-1], values[..., :-1]
+    shares = values / np.maximum(values.sum(2, keepdims=True), 1e-300)
+    if average:
+        return pd.DataFrame({"part": names, **value_columns(shares.mean(1))})
+    keys = {"response": np.repeat(result.responses, len(names)), "part": names * len(result.responses)}
+    return pd.DataFrame(keys | value_columns(shares))
+
+
+def trait_shares(result: Additive) -> pd.DataFrame:
+    """How much of the differences between species the traits explain: in each coefficient, and in all together.
+
+    It is the adjusted R² of a regression of the species' values on their traits. The intercept is taken at the
+    covariates' means, and "all terms" is of the species' responses to the covariates over the fitted rows.
+    """
+    if result.model.traits is None:
+        raise SympatryError("The model has no traits. Give Model a formula for them, such as traits='~ height'.")
+    setup, draws = result.setup, result.parameter_draws()
+    names = result.designs[0].names
+    beta, root = draws["beta"][..., : len(names)].copy(), root_of(centred_design(result)[:, : len(names)])
+    responses = beta @ root.T
+    if names[0] == "Intercept":
+        beta[..., 0] = mean_predictor(result, setup.training, draws)
+    basis = basis_of(setup.traits.values - setup.traits.values.mean(0))
+    species, spare = len(basis), len(basis) - basis.shape[1] - 1
+    if spare < 1:
+        raise SympatryError("There are as many trait columns as species, so the traits explain everything.")
+    values = np.concatenate([beta, responses], axis=2)
+    values -= values.mean(1, keepdims=True)
+    sums = np.array([(values**2).sum(1), ((basis.T @ values) ** 2).sum(1)])
+    together = [sums[..., len(names) :].sum(2, keepdims=True)] * bool(root.any())
+    total, explained = np.concatenate([sums[..., : len(names)], *together], axis=2)
+    shares = np.clip(1 - (1 - explained / np.maximum(total, 1e-300)) * (species - 1) / spare, 0, 1)
+    return pd.DataFrame({"term": names + ["all terms"] * len(together), **value_columns(shares)})

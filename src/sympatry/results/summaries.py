@@ -1,0 +1,30 @@
+"""Draws of a derived quantity as columns of a table."""
+
+import numpy as np
+
+from sympatry.arrays import Floats
+from sympatry.errors import SympatryError
+
+
+def check_coverage(interval: object) -> None:
+    if interval is not None and not (isinstance(interval, float) and 0 < interval < 1):
+        raise SympatryError(f"interval is a coverage between 0 and 1, such as 0.95, not {interval!r}.")
+
+
+def limits(draws: Floats, coverage: float = 0.95) -> Floats:
+    """The ends of the central interval, along the first axis. They are values that were drawn."""
+    ordered = np.array(draws.reshape(len(draws), -1).T, order="C")
+    ordered.sort()
+    # A further draw falls between the k-th smallest and the k-th largest of n with chance 1 - 2k / (n + 1).
+    k = max(round((len(draws) + 1) * (1 - coverage) / 2), 1)
+    return np.array([ordered[:, k - 1], ordered[:, -k]]).reshape(2, *draws.shape[1:])
+
+
+def value_columns(draws: Floats, estimate: Floats | None = None, support: bool = False) -> dict[str, Floats]:
+    """Flat columns estimate, se, lower and upper (95 %); and support, the probability of being above zero."""
+    lower, upper = limits(draws)
+    columns = {"estimate": draws.mean(0) if estimate is None else estimate, "se": draws.std(0)}
+    columns |= {"lower": lower, "upper": upper}
+    if support:
+        columns["support"] = (1 + np.sign(draws).mean(0)) / 2
+    return {name: values.ravel() for name, values in columns.items()}
