@@ -4,6 +4,7 @@ python benchmarks/reading.py
 """
 
 import gzip
+import os
 import tempfile
 import time
 import tracemalloc
@@ -30,6 +31,14 @@ def peak_megabytes(function):
     return peak / 1e6
 
 
+def user_seconds(function, repeats=5):
+    """CPU time less the system's, which here is mostly that of handing out fresh memory."""
+    start = os.times().user
+    for _ in range(repeats):
+        function()
+    return (os.times().user - start) / repeats
+
+
 def repeated(name, times, folder):
     """The unzipped file, with its rows repeated under new ids."""
     header, *lines = gzip.decompress((BIRDS / f"{name}.csv.gz").read_bytes()).splitlines(keepends=True)
@@ -45,6 +54,7 @@ def reading(title, species, sites):
     sizes = {"Files": title, "Sites": f"{len(survey.species):,}"}
     return sizes | {
         "read_survey, s": ours,
+        "Its user time, s": user_seconds(read),
         "pandas, s": theirs,
         "Ratio": ours / theirs,
         "Peak, MB": peak_megabytes(read),

@@ -70,7 +70,8 @@ def test_a_damaged_or_later_file_is_refused(fit, tmp_path):
 def test_a_formula_in_a_saved_file_is_never_run(fit, tmp_path):
     fit.save(path := tmp_path / "fit.nc")
     with h5py.File(path, "r+") as file:
-        assert "a ~ x" in (facts := file.attrs["facts"])
+        facts = file.attrs["facts"]
+        assert "a ~ x" in facts
         file.attrs["facts"] = facts.replace("a ~ x", f"a ~ I(open('{(tmp_path / 'ran').as_posix()}', 'w'))")
     with pytest.raises(sy.SympatryError, match="open"):
         sy.load(path)

@@ -61,7 +61,7 @@ def available(prefer: str) -> tuple[int, bool]:
 
 @contextmanager
 def cluster(scheduler: str | None) -> Iterator[None]:
-    """Within the block, chains, folds and chunks of predictions run on the Dask scheduler at this address, if there is one."""
+    """Within the block, chains, folds and chunks of predictions run on the Dask scheduler at this address, if any."""
     if scheduler is None:
         yield
         return

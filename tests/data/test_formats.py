@@ -186,8 +186,6 @@ def test_numbers_in_disguise_never_become_levels(cells):
     "dates",
     [
         ["23.7.2021", "1.8.2021"],
-        ["23/07/2021", "01/08/2021"],
-        ["7/23/2021", "8/1/2021"],
         ["2021/7/23", "2021/8/1"],
         ["2021年7月23日", "2021年8月1日"],
         ["23 July 2021", "1-Aug-2021"],
@@ -199,8 +197,11 @@ def test_dates_are_the_same_levels_in_any_spelling(dates):
     assert (factor.labels, factor.codes.tolist()) == (["2021-07-23", "2021-08-01"], [0, 1])
 
 
-def test_dates_that_could_be_either_way_round_keep_their_spelling():
-    assert levels(pd.DataFrame({"day": ["01/02/2021", "03/02/2021"]}), "day")[0] == ["01/02/2021", "03/02/2021"]
+@pytest.mark.parametrize("dates", [["23/07/2021", "01/08/2021"], ["9/23/2021", "10/1/2021"], ["2021-07-23", "unknown"]])
+def test_dates_that_depend_on_other_rows_are_in_order_and_the_same_in_any_subset(dates):
+    table = pd.DataFrame({"day": dates})
+    assert levels(table[::-1], "day") == (dates, [1, 0])
+    assert Columns(table[1:]).factor("day").codes_among(dates).tolist() == [1]
 
 
 def test_yes_and_no_are_the_same_in_any_case():

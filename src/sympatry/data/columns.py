@@ -13,7 +13,7 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.cells import MISSING, NUMBER_LIKE, THOUSANDS, ZERO_PADDED, answer_pair, label, labels_of
-from sympatry.data.dates import iso_dates
+from sympatry.data.dates import in_time, iso_dates
 from sympatry.errors import SympatryError, listing, suggestion
 
 Cells: TypeAlias = "pd.Series[Any]"
@@ -173,13 +173,15 @@ def as_factor(cells: "Cells | Floats | pd.Index[Any]") -> Factor:
     values = distinct.tolist()
     spelt = labels_of(values)
     labels = iso_dates(spelt)
-    shown = [str(value).strip() for value in values] if labels is spelt and spelt is not values else labels
+    dated = labels != spelt or cells.dtype.kind == "M"
+    shown = labels if dated or spelt is values else [str(value).strip() for value in values]
     if not ordered and _in_any_case(labels):
         shown = labels = _commonest_spellings(labels, np.bincount(codes + 1)[1:])
     order = list(range(len(values)))
     if not ordered:
         numeric = all(isinstance(value, int | float) for value in values)
-        keys = values if numeric else list(map(str.lower, labels)) if _in_any_case(labels) else labels
+        words = list(map(str.lower, labels)) if _in_any_case(labels) else labels
+        keys: list[Any] = values if numeric else in_time(labels) or words
         order.sort(key=keys.__getitem__)
     names = {labels[i]: shown[i] for i in order if labels[i]}
     return Factor(Factor(codes, labels, labels).codes_among(list(names)), list(names), list(names.values()))

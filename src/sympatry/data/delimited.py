@@ -93,15 +93,15 @@ def _scan(content: bytes, separator: str) -> tuple[bytes, int, int]:
     padding, lines, separators = [np.zeros(0, int)], 0, 0
     for start in range(0, len(codes), _TILE):
         tile = codes[start : start + _TILE + 1]
-        lines += np.count_nonzero(tile[:_TILE] == ord("\n"))
-        separators += np.count_nonzero(tile[:_TILE] == ord(separator))
+        lines += int(np.count_nonzero(tile[:_TILE] == ord("\n")))
+        separators += int(np.count_nonzero(tile[:_TILE] == ord(separator)))
         zeros = start + np.flatnonzero((tile[:-1] == ord("0")) & (tile[1:] - np.uint8(ord("0")) < 10))
         padding.append(zeros[starts[codes[zeros - 1]]])  # the first cell looks back at the final line end
     if len(places := np.concatenate(padding)):
         codes = codes.copy()
         codes[places] = ord(_HIDDEN_ZERO)
         content = codes.tobytes()
-    return content, int(lines), int(separators)
+    return content, lines, separators
 
 
 def _has_decimal_comma(sample: str, separator: str) -> bool:

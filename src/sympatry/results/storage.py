@@ -1,5 +1,6 @@
 """Saved fits: one netCDF file of arrays, tables and JSON. Opening one runs no code."""
 
+import io
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -91,6 +92,7 @@ def _decode(group: "xr.Dataset") -> pd.DataFrame:
 
 
 def write(stored: Stored, path: Path) -> None:
+    import h5netcdf  # type: ignore[import-untyped]
     import xarray as xr
 
     groups = {name: dataset(arrays, stored.labels) for name, arrays in stored.groups.items()}
@@ -98,11 +100,13 @@ def write(stored: Stored, path: Path) -> None:
     facts = json.dumps(stored.facts)
     header = {"sympatry_format": FORMAT_VERSION, "sympatry_version": __version__, "kind": stored.kind, "facts": facts}
     # Built in memory, because HDF5 does not recover from a disk that fills while it writes.
-    content = xr.DataTree.from_dict({"/": xr.Dataset(attrs=header), **groups}).to_netcdf(
-        engine="h5netcdf", encoding={f"/{name}": _checksums(group) for name, group in groups.items()}
-    )
+    with h5netcdf.File(content := io.BytesIO(), "w") as file:
+        for name, group in [(None, xr.Dataset(attrs=header)), *groups.items()]:
+            # With no lock, since xarray would ask any Dask cluster for one.
+            store = xr.backends.H5NetCDFStore(file, group=name, mode="w", lock=False)
+            group.dump_to_store(store, encoding=_checksums(group))
     with replacing(path) as temporary:
-        temporary.write_bytes(content)
+        temporary.write_bytes(content.getbuffer())
 
 
 def _checksums(group: "xr.Dataset") -> dict[Any, dict[str, Any]]:

@@ -87,7 +87,7 @@ class Checkpoint:
         header = {"identity": self.identity, "chains": capture.add(chains), "nodes": capture.nodes}
         draws = progress.draws()
         header |= {name: getattr(progress, name) for name in _COUNTS} | {"draws": list(draws)}
-        arrays = capture.arrays | {f"draws_{i}": values for i, values in enumerate(draws.values())}
+        arrays: dict[str, Any] = capture.arrays | {f"draws_{i}": values for i, values in enumerate(draws.values())}
         with replacing(self.path) as temporary, temporary.open("wb") as file:
             np.savez(file, sympatry_checkpoint=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
         self._due = started + (time.monotonic() - started) / _SHARE_OF_TIME
@@ -117,7 +117,7 @@ def _fingerprint(data: object) -> str:
         if isinstance(thing, pd.DataFrame):
             add([thing.index.tolist(), thing.columns.tolist(), *(_content(cells) for _, cells in thing.items())])
         elif isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
-            digest.update(np.ascontiguousarray(thing))
+            digest.update(np.ascontiguousarray(thing).reshape(-1).view(np.uint8).data)
         elif parts := members(thing):
             for part in parts.values():
                 add(part)

@@ -87,6 +87,10 @@ class Restoration:
             raise ValueError(f"{name} is no part of a chain")
         if kind == "record":
             return tuple.__new__(cls, map(self.get, parts))
-        made = self._made[position] = object.__new__(cls)  # before its parts, which may refer back to it
+        made: object = object.__new__(cls)
+        self._made[position] = made  # before its parts, which may refer back to it
         vars(made).update({key: self.get(value) for key, value in parts.items()})
+        state = dict(members(made))  # so that no file can supply a kernel's address
+        vars(made).clear()
+        vars(made).update(state)
         return made
