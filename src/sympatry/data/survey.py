@@ -37,6 +37,8 @@ class Survey:
     neighbours: Neighbours | None = None
     tree: Relatedness | None = None
     site_file: File | None = None
+    totals: "pd.Series[float] | None" = None
+    """Each site's total before species were first removed."""
 
     def __repr__(self) -> str:
         traits = "" if self.traits is None else f"; trait columns {listing(self.traits.columns)}"
@@ -64,7 +66,8 @@ class Survey:
     def take(self, rows: Ints | Mask | list[int] | slice) -> "Survey":
         """The sites at these positions, with no message."""
         traits = None if self.traits is None else self.traits.copy(deep=False)
-        return replace(self, species=self.species.iloc[rows], sites=self.sites.iloc[rows], traits=traits)
+        totals = None if self.totals is None else self.totals.iloc[rows]
+        return replace(self, species=self.species.iloc[rows], sites=self.sites.iloc[rows], traits=traits, totals=totals)
 
     def subset(self, site_mask: Iterable[bool]) -> "Survey":
         """Keep the sites where the mask is true. A Series is matched by site id."""
@@ -90,6 +93,20 @@ class Survey:
             except ValueError as error:
                 raise SympatryError(f"The column {name!r} needs one value for each of {len(sites)} sites.") from error
         return replace(self, sites=sites)
+
+    def _totals(self) -> "pd.Series[float]":
+        return self.species.sum(axis=1) if self.totals is None else self.totals
+
+    def with_depth(self, name: str = "depth") -> "Survey":
+        """Add a site column of total reads for `offset(log(depth))`. Species that were removed since still count."""
+        if name in self.sites:
+            raise SympatryError(f"The sites already have a column {name!r}. Use that, or give with_depth another name.")
+        if (empty := ~(self._totals() > 0)).any():
+            raise SympatryError(
+                f"There are no reads at {listing(self.sites.index[empty])}, so the log of their depth does not exist. "
+                "Remove those sites with subset()."
+            )
+        return self.assign(**{name: self._totals().to_numpy()})
 
     def keep_species(
         self,
@@ -117,7 +134,8 @@ class Survey:
         warnings.warn(message, SympatryWarning, stacklevel=2)
         traits = None if self.traits is None else self.traits.reindex(species.columns)
         tree = None if self.tree is None else self.tree.take(np.flatnonzero(keep))
-        return replace(self, species=species, traits=traits, tree=tree.with_stranger() if tree and lump_as else tree)
+        tree = tree.with_stranger() if tree and lump_as else tree
+        return replace(self, species=species, traits=traits, tree=tree, totals=self._totals())
 
     def _chosen_species(self, choice: str | Iterable[Any] | None) -> Mask:
         known = self.species.columns

@@ -10,7 +10,7 @@ from sympatry.arrays import Floats, Ints, Mask
 from sympatry.families.kernel import CURVATURE, DENSITY, Kernel, evaluate
 from sympatry.families.links import Link
 from sympatry.families.parameters import FamilyParameter
-from sympatry.numerics.quadrature import normal_average
+from sympatry.numerics.quadrature import log_linear_average, normal_average
 
 ONE: Floats = np.ones(1)
 _REACH, _HALVINGS = 32.0, 32
@@ -253,13 +253,7 @@ class Family(ABC):
             return self.link.expected(eta, variance)
         if self.link.name != "log":
             return normal_average(lambda at: self.mean(at, theta, trials), eta, variance, self.link.smoothness)
-
-        def rest(at: Floats) -> Floats:
-            """What is left of a mean that grows as exp(eta), which is averaged exactly."""
-            at = np.clip(at, -300, 300)
-            return self.mean(at, theta, trials) * np.exp(-at)
-
-        return self.link.expected(eta, variance) * normal_average(rest, eta + variance, variance)
+        return log_linear_average(lambda at: self.mean(at, theta, trials), eta, variance)
 
     @abstractmethod
     def variance(self, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats: ...

@@ -7,6 +7,8 @@ import numpy as np
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.families.base import Family
 
+_STEP = 1e-3
+
 
 @dataclass(frozen=True)
 class Law:
@@ -34,6 +36,11 @@ class Law:
     def slopes(self, y: Floats, eta: Floats) -> Floats:
         """The log density, its derivative in eta and minus its second derivative, which may be negative."""
         return self.family.slopes(y, eta, self.theta, self.trials)
+
+    def _by_differences(self, y: Floats, eta: Floats) -> Floats:
+        """`slopes`, for a law that is more than its family."""
+        below, here, above = (self.log_density(y, eta + step) for step in (-_STEP, 0, _STEP))
+        return np.array([here, (above - below) / (2 * _STEP), (2 * here - above - below) / _STEP**2])
 
     def mean(self, eta: Floats) -> Floats:
         return self.family.mean(eta, self.theta, self.trials)

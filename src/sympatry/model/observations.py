@@ -123,8 +123,8 @@ class Observations:
 
     def residuals(self, eta: Floats, theta: Floats, species: slice) -> Floats:
         """Of about unit variance, and zero where nothing was observed."""
-        data = self.data.take(species)
-        return self.family.take(species).residuals(data, eta, theta[species]) * (data.weight > 0)
+        residuals = self.family.take(species).residuals(self.data.take(species), eta, theta[species])
+        return residuals * (self._tables(species)[1] > 0)
 
     def at(self, eta: Floats, theta: Floats, species: slice = EVERY, wanted: int = CURVATURE) -> Floats:
         """Log density (less the normaliser), score and curvature of each cell: (3, species, rows)."""

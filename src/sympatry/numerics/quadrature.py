@@ -32,6 +32,18 @@ def normal_average(
     return np.asarray(sum(weight * function(mean + node * sd) for node, weight in zip(nodes, weights, strict=True)))
 
 
+def log_linear_average(
+    function: Callable[[Floats], Floats], mean: Floats, variance: Floats, smoothness: float = 1.0
+) -> Floats:
+    """Of a function that grows as exp, which is averaged exactly; only what is left of it needs the rule."""
+
+    def rest(at: Floats) -> Floats:
+        at = np.clip(at, -300, 300)
+        return function(at) * np.exp(-at)
+
+    return np.exp(np.minimum(mean + variance / 2, 300)) * normal_average(rest, mean + variance, variance, smoothness)
+
+
 @cache
 def rule_table() -> tuple[Floats, Floats]:
     """Nodes and weights for compiled code: row s holds the rule of size s."""

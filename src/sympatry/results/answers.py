@@ -10,6 +10,7 @@ from sympatry.results import (
     partitioning,
     prediction,
     rasters,
+    relative,
     residuals,
     scenarios,
     simulation,
@@ -45,4 +46,5 @@ class CommunityAnswers(Answers):
     associations = associations.associations
     ordination = ordination.ordination
     cooccurrence = simulation.cooccurrence
+    relative_effects = relative.relative_effects
     trait_shares = partitioning.trait_shares

@@ -85,7 +85,7 @@ def nearly_flat(hierarchy: Hierarchy) -> NormalPrior:
 
 def maximise(hierarchy: Hierarchy, restricted: bool) -> Estimate:
     objective = Objective(hierarchy, nearly_flat(hierarchy), restricted)
-    exact = hierarchy.likelihood.exact or not hierarchy.field.size
+    exact = hierarchy.likelihood.exact or not (hierarchy.field.size or hierarchy.likelihood.theta_size)
     with np.errstate(all="ignore"):  # a trial point may overflow; its value is then refused
         first = profile(objective, TOLERANCE if exact else 1e-3)
         if exact:
