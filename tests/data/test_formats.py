@@ -9,6 +9,8 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from scipy import sparse
 
 import sympatry as sy
@@ -28,6 +30,7 @@ LONG = SPECIES.melt("site", var_name="species", value_name="cover")
 def assert_species(survey):
     assert (survey.species.index.tolist(), survey.species.columns.tolist()) == (IDS, NAMES)
     np.testing.assert_array_equal(survey.species, Y)
+    survey.species.iloc[0, 0] = Y[0, 0]  # and it can be edited
 
 
 def levels(table, name):
@@ -211,6 +214,25 @@ def test_yes_and_no_are_the_same_in_any_case():
     assert columns.factor("grazed").codes_among(["NO", "YES"]).tolist() == [1, 0, 1, 1, 0, 0]
     with pytest.raises(sy.SympatryError, match="differ only by case"):
         columns.read("allele")
+
+
+def test_yes_and_no_are_a_response_and_other_words_are_never_missing():
+    table = pd.DataFrame({"used": ["Yes", "no", "NO", "NA", "yes", "no"], "code": ["007", "NA", "None"] * 2})
+    assert sy.Model("used ~ 1", "binomial").fit(table).predict().iloc[0, 0] == pytest.approx(2 / 5)
+    assert sy.Selection("used ~ 1").fit(table.drop(3)).coefficients()["estimate"].iloc[0] == pytest.approx(
+        np.log(2 / 3)
+    )
+    assert Columns(table).missing("used").tolist() == [False, False, False, True, False, False]
+    assert not Columns(table).missing("code").any()
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_a_plot_borrows_the_letters_that_its_font_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr("sympatry.plots.fonts.FALLBACKS", ["STIXGeneral"])  # matplotlib ships it, and it has の
+    table = pd.DataFrame({"y": [1, 3, 2, 5], "の": [1, 2, 3, 4]})
+    sy.Model("y ~ の").fit(table).plot.coefficients(ax=(figure := Figure()).subplots())
+    figure.savefig(tmp_path / "plot.png")
+    assert any("の" in text.get_text() for text in figure.findobj(Text))
 
 
 @pytest.mark.parametrize("largest", [9, 99_999])

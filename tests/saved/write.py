@@ -62,7 +62,7 @@ def main():
             coefficients = result.coefficients()
             expected = {column: coefficients[column].tolist() for column in ("response", "term", "estimate", "se")}
             expected |= {"new": new.to_dict("list"), "predicted": result.predict(new).to_numpy().tolist()}
-            (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+            (folder / f"{name}.json").write_text(json.dumps(expected, allow_nan=False) + "\n")
 
 
 if __name__ == "__main__":

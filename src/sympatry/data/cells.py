@@ -7,11 +7,22 @@ from typing import Any
 
 import numpy as np
 
-# A dash is absent on purpose: in a species table it means zero as often as unobserved.
-_MISSING = ("na", "n/a", "n.a.", "nan", "null", "none", "missing", "<na>")
+# A dash and "none" are absent on purpose: in a species table they mean zero as often as unobserved.
+_MISSING = ("na", "n/a", "n.a.", "nan", "null", "missing", "<na>")
 _NOT_AVAILABLE = ("#N/A", "#PUUTTUU!", "#SAKNAS!", "#N/D", "#NV")  # in Excel's languages
 MISSING = frozenset(
-    {"", ".", "?", "NaN", "N/a", *_NOT_AVAILABLE, *_MISSING, *map(str.upper, _MISSING), *map(str.title, _MISSING)}
+    {
+        "",
+        ".",
+        "?",
+        "NaN",
+        "N/a",
+        "None",
+        *_NOT_AVAILABLE,
+        *_MISSING,
+        *map(str.upper, _MISSING),
+        *map(str.title, _MISSING),
+    }
 )
 TRUTH = dict.fromkeys(["true", "tosi", "sant", "verdadeiro", "wahr"], 1.0)
 TRUTH |= dict.fromkeys(["false", "epätosi", "falskt", "falso", "falsch"], 0.0)

@@ -4,7 +4,6 @@ Every check of a column's content is made here, when the column is used, so unus
 """
 
 import unicodedata
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -33,7 +32,7 @@ class Factor:
     def codes_among(self, labels: list[str]) -> Ints:
         """The position of each row's level in another list; -1 where it is missing or not there."""
         positions, own = {level: i for i, level in enumerate(labels)}, self.labels
-        if _in_any_case(labels) and len(set(map(str.lower, labels))) == len(labels):
+        if are_answers(labels) and len(set(map(str.lower, labels))) == len(labels):
             positions, own = {level.lower(): i for level, i in positions.items()}, list(map(str.lower, own))
         return np.array([*(positions.get(level, -1) for level in own), -1])[self.codes]
 
@@ -91,7 +90,7 @@ class Columns:
             return _floats(cells)
         factor = as_factor(cells)
         words = [level for level in factor.labels if level not in MISSING]
-        if _in_any_case(words) and (pair := answer_pair(words)):
+        if are_answers(words) and (pair := answer_pair(words)):
             answers = [np.nan if level in MISSING else pair.index(level.lower()) for level in factor.labels]
             return np.array([*answers, np.nan])[factor.codes]
         pointed = [level for level in factor.labels if "." in level and level not in MISSING]
@@ -110,10 +109,12 @@ class Columns:
     def missing(self, name: str) -> Mask:
         """Empty cells, and in a column that is meant to hold numbers, cells such as NA."""
         cells = self.cells(name)
-        if not isinstance(cells.dtype, pd.CategoricalDtype):
-            with suppress(SympatryError):
-                return np.isnan(self.numbers(name))
-        return as_factor(cells).codes < 0
+        if holds_numbers(cells):
+            return np.isnan(_floats(cells))
+        factor = as_factor(cells)
+        if not isinstance(cells.dtype, pd.CategoricalDtype) and _meant_as_numbers(factor):
+            return np.array([*(level in MISSING for level in factor.labels), True])[factor.codes]
+        return factor.codes < 0
 
     def require(self, name: str, missing: Mask) -> None:
         if missing.any():
@@ -175,19 +176,21 @@ def as_factor(cells: "Cells | Floats | pd.Index[Any]") -> Factor:
     labels = iso_dates(spelt)
     dated = labels != spelt or cells.dtype.kind == "M"
     shown = labels if dated or spelt is values else [str(value).strip() for value in values]
-    if not ordered and _in_any_case(labels):
-        shown = labels = _commonest_spellings(labels, np.bincount(codes + 1)[1:])
+    # Beside yes and no, NA is no third answer.
+    answers = ["" if level in MISSING and level != "None" else level for level in labels[:20]]
+    if not ordered and len(labels) <= 20 and are_answers(answers):
+        shown = labels = _commonest_spellings(answers, np.bincount(codes + 1)[1:])
     order = list(range(len(values)))
     if not ordered:
         numeric = all(isinstance(value, int | float) for value in values)
-        words = list(map(str.lower, labels)) if _in_any_case(labels) else labels
+        words = list(map(str.lower, labels)) if are_answers(labels) else labels
         keys: list[Any] = values if numeric else in_time(labels) or words
         order.sort(key=keys.__getitem__)
     names = {labels[i]: shown[i] for i in order if labels[i]}
     return Factor(Factor(codes, labels, labels).codes_among(list(names)), list(names), list(names.values()))
 
 
-def _in_any_case(labels: list[str]) -> bool:
+def are_answers(labels: list[str]) -> bool:
     """Whether these are yes and no. Single letters count only if both occur, since t and T may be two alleles."""
     pair = answer_pair(labels)
     return pair is not None and (len(pair[0]) > 1 or len(set(map(str.lower, labels)) - {""}) > 1)

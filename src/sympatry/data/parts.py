@@ -16,7 +16,9 @@ def choose_part(file: File, names: Collection[str], role: str | None, suits: Cal
         return exact or [name for name in names if loose in (tidy(name).casefold(), name.casefold().split("$")[-1])]
 
     if file.sheet is not None:
-        if len(found := called(file.sheet)) != 1:
+        if len(found := called(file.sheet)) > 1:
+            raise SympatryError(f"{file.sheet!r} could be any of {listing(found)}. Give the whole name.")
+        if not found:
             raise SympatryError(f"it has no {noun} {file.sheet!r}. {suggestion(str(file.sheet), names)}")
         return found[0]
     if role is not None and len(found := called(role)) == 1 and suits(found[0]):

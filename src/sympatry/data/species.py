@@ -130,10 +130,9 @@ def _as_floats(table: pd.DataFrame, across: str) -> pd.DataFrame:
         values = table.to_numpy(dtype=float, copy=True)
     else:
         values = _by_column(table.set_axis(names, axis=1), across)
-    floats = pd.DataFrame(values, index=table.index, columns=names, copy=False)
-    floats = floats if across == "species" else floats.T
+    values, axes = (values, (table.index, names)) if across == "species" else (values.T, (names, table.index))
     # One order in memory from every source, so that sums round alike.
-    floats = pd.DataFrame(np.asfortranarray(floats), floats.index, floats.columns, copy=False)
+    floats = pd.DataFrame(np.require(values, requirements="FW"), *axes, copy=False)
     return floats if kinds <= set("iub") else _finite(floats)
 
 

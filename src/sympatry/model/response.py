@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sympatry.arrays import Floats, Mask
-from sympatry.data.columns import Columns, Factor
+from sympatry.data.columns import Columns, Factor, are_answers
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Expr, evaluate
 from sympatry.model.checks import check_trials, check_values, shares_of
@@ -38,7 +38,7 @@ def _column(table: pd.DataFrame, given: str | int | None) -> Floats:
 
 def _outcome(model: Specification, response: Expr, table: pd.DataFrame) -> Floats:
     values = Columns(table).read(response.name) if response.kind == "column" and model.law.has_trials else None
-    if isinstance(values, Factor):
+    if isinstance(values, Factor) and not are_answers(values.labels):
         raise SympatryError(
             f"The response {response.name!r} holds the words {listing(values.names)}. Say which is a success, "
             f"as in I({response.code} == {values.names[-1]!r}) ~ ..."

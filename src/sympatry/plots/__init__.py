@@ -26,6 +26,7 @@ from sympatry.plots import (
     selection,
     systems,
 )
+from sympatry.plots.fonts import in_any_script
 from sympatry.results.additive import Additive
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
@@ -65,7 +66,7 @@ class Plots:
             raise AttributeError(f"There is no plot {name!r}.")
         if name not in self._offered:
             return partial(self._refuse, name)
-        return update_wrapper(partial(self._offered[name], self._subject), self._offered[name])
+        return update_wrapper(partial(in_any_script, self._offered[name], self._subject), self._offered[name])
 
     def _refuse(self, name: str, /, *arguments: Any, **options: Any) -> Axes:
         raise SympatryError(f"This kind of result has no plot {name!r}. It has {listing(self._offered, 20)}.")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.cells import MISSING, sorted_labels
-from sympatry.data.columns import Columns, Factor, holds_numbers
+from sympatry.data.columns import Columns, Factor, are_answers, holds_numbers
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Design, Expr, evaluate
 from sympatry.model.rows import total_offset
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 def read_used(response: Expr, table: pd.DataFrame) -> Floats:
     source = Columns(table)
-    if response.kind == "column" and isinstance(words := source.read(response.name), Factor):
+    words = source.read(response.name) if response.kind == "column" else None
+    if isinstance(words, Factor) and not are_answers(words.labels):
         raise SympatryError(
             f"The response {response.name!r} must be 1 (used) or 0 (available), but holds {listing(words.names)}. "
             f"Say which means used, as in I({response.code} == {words.names[-1]!r}) ~ ..."
