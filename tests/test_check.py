@@ -68,7 +68,7 @@ def test_one_table_a_study_and_a_missing_file(check):
         assert check(*arguments)[0] == 2
 
 
-def test_reading_options_reach_check_fit_and_studies(check):
+def test_reading_options_reach_every_command(check):
     rows = [f"p{i};{name};{i % 3},{i + 1:03}" for i in range(1, 9, 3) for name in ("Šťovík", "Říha")]
     Path("long.csv").write_text("\n".join(["a;b;c;d", *(f"{row};x" for row in rows)]), "cp1250")
     options = ["--encoding", "cp1250", "--decimal", ",", "--long", "a,b,c"]
@@ -76,6 +76,9 @@ def test_reading_options_reach_check_fit_and_studies(check):
     assert main(["fit", "long.csv", "--formula", "~ 1", "--family", "gaussian", "--out", "out", *options]) == 0
     observed = sy.load("out/fit.nc").observed()
     pd.testing.assert_series_equal(observed["Říha"], pd.Series([1.002, 1.005, 1.008], observed.index, name="Říha"))
+    Path("new.csv").write_text("a;z\nŘíp;1\nb;2\n", "cp1250")
+    assert main(["predict", "out/fit.nc", "new.csv", "--out", "p.csv", *options[:4]]) == 0
+    assert pd.read_csv("p.csv")["a"].tolist() == ["Říp", "b"]
     Path("study.toml").write_text(
         '[data]\nspecies = "long.csv"\nencoding = "cp1250"\ndecimal = ","\nlong = ["a", "b", "c"]\n'
         '[models.m]\nformula = "~ 1"\nfamily = "gaussian"\n'

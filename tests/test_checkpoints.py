@@ -184,3 +184,15 @@ sys.exit(main())
         saved.with_name(name).unlink()
     assert main(other) == 2
     assert main([*other, "--force"]) == 0
+
+
+def test_a_study_extends_its_sampled_models(tmp_path, monkeypatch):
+    model, table = CASES["one response"]()
+    table.to_csv(path := tmp_path / "rows.csv", index=False)
+    text = f'[data]\ntable = "rows.csv"\n[models.m]\nformula = "{model.formula}"\nfamily = "poisson"\nmethod = "mcmc"\n'
+    expected = model.sample(path, draws=40, seed=0)
+    for draws in (20, 40):
+        (tmp_path / "study.toml").write_text(f"{text}draws = {draws}\n")
+        assert main(["run", str(tmp_path / "study.toml"), "--force"]) == 0
+        monkeypatch.setattr("sympatry.engines.mcmc.hierarchy.HierarchyChain.warm", None)  # it may not start again
+    assert_same_draws(sy.load(tmp_path / "study-results/models/m/fit.nc"), expected)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _PICTURES = (".png", ".svg", ".pdf", ".html")
 
 
-def _ids(new: Path, table: "pd.DataFrame", fitted: "pd.DataFrame", units: list[str]) -> "pd.DataFrame":
+def _ids(new: PathLike[str], table: "pd.DataFrame", fitted: "pd.DataFrame", units: list[str]) -> "pd.DataFrame":
     """The column named as the fit's ids, or else a first column of units, or of labels that are no covariate."""
     from sympatry.data.columns import Columns
     from sympatry.data.ids import id_column
@@ -39,7 +40,7 @@ def _ids(new: Path, table: "pd.DataFrame", fitted: "pd.DataFrame", units: list[s
 
 
 def flat_table(
-    result: "Result", new: Path, table: "pd.DataFrame", predicted: "pd.DataFrame", x: str | None, y: str | None
+    result: "Result", new: PathLike[str], table: "pd.DataFrame", predicted: "pd.DataFrame", x: str | None, y: str | None
 ) -> "pd.DataFrame":
     """Predictions under one row of headers, after the rows' ids and coordinates."""
     import pandas as pd
@@ -117,6 +118,9 @@ def predict(
     y: str | None = None,
     jobs: int | None = None,
     force: bool = False,
+    scheduler: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
 ) -> None:
     """Predict species, responses or richness at new sites: as CSV, a GeoTIFF or a picture of a map.
 
@@ -150,9 +154,17 @@ def predict(
         How many chunks of rows are predicted at once.
     force
         Replace that file if it exists.
+    scheduler
+        The address of a Dask scheduler on which to predict the chunks.
+    encoding
+        Of the tables, such as cp932, if names come out garbled.
+    decimal
+        Their decimal mark, if numbers such as 1,234 leave it in doubt.
     """
     from sympatry.data.rasters import is_raster
+    from sympatry.data.sources import with_options
     from sympatry.loading import load
+    from sympatry.parallel import cluster
     from sympatry.report.spreadsheet import csv_text, write_csv
     from sympatry.results.answers import Answers
     from sympatry.results.base import rows_of
@@ -167,12 +179,14 @@ def predict(
         )
     if (response and not pictured) or (pictured and interval):
         raise SympatryError("--response is for a picture, such as --out map.png, and --interval is not.")
-    with cautions_once(), _in_flags():
+    source, known = (with_options(path, encoding=encoding, decimal=decimal) for path in (new, given))
+    assert source is not None
+    with cautions_once(), _in_flags(), cluster(scheduler):
         result = load(fit)
         options: dict[str, Any] = {
             "of": of,
             "at": _settings(at or [], result.table),
-            "given": given,
+            "given": known,
             "skip": skip,
             "jobs": jobs,
         }
@@ -189,13 +203,13 @@ def predict(
             else:
                 raise SympatryError("A selection function takes a table, and a SUR's raster no --interval or --type.")
         elif out is not None and pictured:
-            draw = partial(result.plot.map, new, response and typed(response), type=type, x=x, y=y, **options)
+            draw = partial(result.plot.map, source, response and typed(response), type=type, x=x, y=y, **options)
             _write_picture(draw, out, f"Predictions for {new.name}", ". ".join(result.description()[:2]) + ".")
         else:
-            table = rows_of(new, result.table)
-            table = flat_table(result, new, table, result.predict(table, type, interval, **options), x, y)
+            table = rows_of(source, result.table)
+            table = flat_table(result, source, table, result.predict(table, type, interval, **options), x, y)
             if isinstance(result, Answers):
-                beyond = result.extrapolation(new, options.get("at")).abs().max(axis=1)
+                beyond = result.extrapolation(source, options.get("at")).abs().max(axis=1)
                 if beyond.any():
                     table.insert(table.shape[1], "extrapolation", beyond, allow_duplicates=True)
             if out is None:

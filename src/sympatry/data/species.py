@@ -132,7 +132,7 @@ def _as_floats(table: pd.DataFrame, across: str) -> pd.DataFrame:
         values = _by_column(table.set_axis(names, axis=1), across)
     values, axes = (values, (table.index, names)) if across == "species" else (values.T, (names, table.index))
     # One order in memory from every source, so that sums round alike.
-    floats = pd.DataFrame(np.require(values, requirements="FW"), *axes, copy=False)
+    floats = pd.DataFrame(np.require(values, requirements=["F", "W"]), axes[0], axes[1], copy=False)
     return floats if kinds <= set("iub") else _finite(floats)
 
 
