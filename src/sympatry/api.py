@@ -18,6 +18,7 @@ from sympatry.model.specification import Specification
 from sympatry.results.base import Result
 from sympatry.results.community_fit import CommunityFit
 from sympatry.results.community_posterior import CommunityPosterior
+from sympatry.results.factor_count import with_factors_chosen
 from sympatry.results.hierarchy_fit import HierarchyFit
 from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.prior_predictive import prior_predictive
@@ -101,7 +102,7 @@ class Model(Specification):
             kind = "A species table" if community else "One response"
             raise SympatryError(f"{kind} has no method {method!r}. {suggestion(str(method), methods)}")
         if isinstance(setup, CommunitySetup):
-            return finished(CommunityFit.of(self, setup, method), started)
+            return finished(CommunityFit.of(self, with_factors_chosen(setup, spare=False), method), started)
         return finished(HierarchyFit.of(self, setup, method), started)
 
     def sample(
@@ -123,7 +124,7 @@ class Model(Specification):
         kept = None if checkpoint is None else Checkpoint(checkpoint, self.arguments(), _data_of(setup))
         run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, chosen_seed(seed, kept), jobs, kept)
         if isinstance(setup, CommunitySetup):
-            return finished(CommunityPosterior.of(self, setup, run), started)
+            return finished(CommunityPosterior.of(self, with_factors_chosen(setup, spare=True), run), started)
         return finished(HierarchyPosterior.of(self, setup, run), started)
 
     def graph(

@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 
 from sympatry.api import Model
-from sympatry.data.neighbours import Neighbours
 from sympatry.data.survey import Survey
 from sympatry.data.trees import Relatedness
 from sympatry.errors import SympatryError
@@ -17,6 +16,7 @@ from sympatry.results.community_posterior import CommunityPosterior
 from sympatry.results.hierarchy_fit import HierarchyFit
 from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.storage import Stored, damaged, read
+from sympatry.results.stored_neighbours import neighbours_of
 from sympatry.selection.model import restore as restore_selection
 from sympatry.sur.model import restore as restore_sur
 
@@ -24,15 +24,12 @@ from sympatry.sur.model import restore as restore_sur
 def _community(stored: Stored) -> tuple[Model, CommunitySetup, Stored]:
     model, tables = Model(**stored.facts["model"]), stored.tables
     tree = Relatedness(**stored.arrays("tree")) if "tree" in stored.groups else None
-    survey = Survey(tables["species"], tables["sites"], tables.get("traits"), tree=tree)
-    return model, CommunitySetup(model, survey), stored
+    survey = Survey(tables["species"], tables["sites"], tables.get("traits"), neighbours_of(stored), tree)
+    return model, CommunitySetup(model, survey, ranks=stored.facts["ranks"]), stored
 
 
 def _hierarchy(stored: Stored) -> tuple[Model, HierarchySetup, Stored]:
-    model, neighbours = Model(**stored.facts["model"]), None
-    if "areas" in stored.tables:
-        areas, edges = stored.tables["areas"].index.tolist(), stored.arrays("neighbours")["edges"]
-        neighbours = Neighbours(areas, edges, stored.facts["areas_declared"])
+    model, neighbours = Model(**stored.facts["model"]), neighbours_of(stored)
     return model, HierarchySetup(model, stored.tables["rows"], neighbours, stored.arrays("fold").get("hidden")), stored
 
 

@@ -10,15 +10,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
+from landscapes import structured
+from scipy import linalg, stats
 from simulation import KINDS, law, log_density, random_tree, simulate
 
 import sympatry as sy
 from sympatry.engines import invariance
 from sympatry.engines.mcmc import community as sampler
-from sympatry.engines.mcmc import dispersion, factors, hamiltonian
+from sympatry.engines.mcmc import dispersion, factors, fields, hamiltonian
 from sympatry.engines.mcmc.passes import Table
 from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.hyperparameters import Hyperparameters
 from sympatry.model.observations import Observations
 
 LIMIT = 4.2
@@ -27,7 +29,7 @@ LIMIT = 4.2
 TREE, RELATED = random_tree(np.random.default_rng(0), 4)
 
 
-def draw_prior(community, rng, rho):
+def draw_prior(community, rng, rhos):
     prior, species, width = community.prior, community.species, community.width
     gamma = rng.normal(size=community.free.shape) * community.free / np.sqrt(community.gamma_precision)
     deviations, precision, log_tau = np.zeros((species, width)), np.zeros((width, width)), np.zeros(width)
@@ -36,7 +38,13 @@ def draw_prior(community, rng, rho):
         scales = np.where(columns < community.specific, prior.spread_scale, prior.loading_scale)
         covariance = np.atleast_2d(stats.invwishart.rvs(len(columns) + 1, np.diag(scales), random_state=rng))
         deviations[:, columns] = rng.multivariate_normal(np.zeros(len(columns)), covariance, species)
-        deviations = np.linalg.cholesky(rho * RELATED + (1 - rho) * np.eye(species)) @ deviations
+        if community.signal_by_column:
+            covariance = np.diag(stats.invgamma.rvs(1, scale=scales / 2, random_state=rng))
+            deviations[:, columns] = rng.normal(size=(species, len(columns))) @ np.sqrt(covariance)
+        for column, rho in zip(columns, np.resize(rhos, len(columns)), strict=True):
+            deviations[:, column] = (
+                np.linalg.cholesky(rho * RELATED + (1 - rho) * np.eye(species)) @ deviations[:, column]
+            )
         precision[np.ix_(columns, columns)] = np.linalg.inv(covariance)
     else:
         columns = np.flatnonzero(community.own[: community.specific])
@@ -44,10 +52,14 @@ def draw_prior(community, rng, rho):
         precision[columns, columns] = (2 * prior.mean_sd) ** -2
     for level in community.latent_levels if community.shrinkage else ():
         degrees, first, later, learnt = community.shrinkage
-        log_tau[level.columns] = np.log(rng.gamma([first] + [later] * (level.rank - 1))).cumsum() * learnt
-        deviations[:, level.columns] = rng.standard_t(degrees, (species, level.rank)) / np.exp(
-            log_tau[level.columns] / 2
-        )
+        logs = np.log(rng.gamma([first] + [later] * (level.rank - 1))).cumsum() * learnt
+        log_tau[level.start : level.start + level.rank], logs = logs, np.tile(logs, level.copies)
+        deviations[:, level.linear] = rng.standard_t(degrees, (species, len(logs))) / np.exp(logs / 2)
+    for column in community.bends:
+        log_tau[column] = np.log(rng.gamma(prior.bend_precision[0]) / prior.bend_precision[1])
+        deviations[:, column] = rng.rayleigh(np.exp(-log_tau[column] / 2), species)
+    for column in range(community.selected_columns.start, community.selected_columns.stop):
+        deviations[:, column], precision[column, column] = rng.normal(size=species), 1
 
     size = community.observations.family.size
     theta_mean, theta_precision = 0.0, prior.theta_sd**-2
@@ -70,9 +82,78 @@ def draw_prior(community, rng, rho):
     )
 
 
+def draw_nodes(lattice, raw, rng):
+    """From the dense precision, among the vectors that meet the constraints."""
+    precision = np.zeros((lattice.size, lattice.size))
+    precision[lattice.first, lattice.second] = precision[lattice.second, lattice.first] = lattice.precision(raw[None])[
+        0
+    ][0]
+    basis = linalg.null_space(lattice.constraints.T)
+    return basis @ np.linalg.solve(np.linalg.cholesky(basis.T @ precision @ basis).T, rng.normal(size=basis.shape[1]))
+
+
+def draw_shapes(lattice, rng, count):
+    shapes = lattice.sampled_shapes
+    return Hyperparameters.freed(shapes, Hyperparameters.draw(shapes, rng, count))
+
+
+def draw_beyond_the_product(community, rng, scores):
+    """Fields, species' own nodes with their law, and which selected terms are in. Changes `scores` in place."""
+    fields, own, included, prior = {}, None, np.ones((community.species, community.width), bool), community.prior
+    for position, level in enumerate(community.levels):
+        if lattice := level.lattice:
+            free = draw_shapes(lattice, rng, level.rank)
+            fields[position] = (
+                free,
+                np.transpose([draw_nodes(lattice, raw, rng) for raw in lattice.sampled_shapes.raw(free)]),
+            )
+            scores[position] = lattice.to_units @ fields[position][1]
+    if lattice := community.own_lattice:
+        free, sds = draw_shapes(lattice, rng, 1).repeat(community.species, 0), lattice.sds
+        centre, precision = lattice.shapes.start[sds], np.full(sds.sum(), prior.log_sd_sd**-2)
+        if community.pooled:
+            centre, precision = (
+                rng.normal(centre, prior.log_sd_sd),
+                rng.gamma(prior.sd_spread[0], size=sds.sum()) / prior.sd_spread[1],
+            )
+        free[:, sds] = rng.normal(centre, precision**-0.5, (community.species, sds.sum()))
+        own = (
+            free,
+            np.array([draw_nodes(lattice, raw, rng) for raw in lattice.sampled_shapes.raw(free)]),
+            centre,
+            precision,
+        )
+    for columns in community.selected:
+        included[:, columns] = rng.random((community.species, 1)) < (rng.random() if community.pooled else 0.5)
+    return fields, own, included
+
+
+def linear_predictor(community, effects, scores, own_nodes):
+    eta = effects @ community.design(scores) + community.offset
+    if community.local is not None:
+        eta += (effects[:, community.local_columns].T[..., None] * community.local).sum(0)
+    lattice = community.own_lattice
+    return eta + (own_nodes @ lattice.to_units.T)[:, lattice.index] if lattice else eta
+
+
+def field_statistics(chain):
+    values = [] if chain.likelihood.included is None else [*chain.likelihood.included.sum(0)]
+    for field in [*chain.fields.values(), *[chain.own] * bool(chain.own)]:
+        nodes = field.nodes if field is chain.own else field.nodes.T
+        entries = field.lattice.precision(field.lattice.sampled_shapes.raw(field.free))[0]
+        values += [
+            *field.free[:2].ravel(),
+            *(field.lattice.multiply(entries, nodes) * nodes).sum(1)[:2],
+            nodes[0].sum() ** 2,
+        ]
+    return values + ([*chain.own.centre, *chain.own.precision, *chain.own.free.var(0)] if chain.own else [])
+
+
 def statistics(chain, kind, y):
     community, laws, theta = chain.community, chain.laws, chain.dispersion.theta.sum(1)
-    eta = chain.effects @ community.design(chain.scores) + community.offset
+    eta = linear_predictor(
+        community, chain.likelihood.counted(chain.effects), chain.scores, chain.own and chain.own.nodes
+    )
     deviations = chain.effects - community.traits @ laws.gamma
     values = [np.nansum(log_density(kind, y, eta, np.exp(theta)[:, None])), theta[0], theta.var(), eta.var()]
     values += [*chain.dispersion.mean**2, *chain.dispersion.precision, np.sum(deviations @ laws.precision * deviations)]
@@ -81,8 +162,11 @@ def statistics(chain, kind, y):
         *(laws.gamma[:, : len(community.covariates)] ** 2).sum(0),
     ]
     values += [*(deviations[:, : community.specific] ** 2).sum(0), *laws.precision.diagonal()[: community.specific]]
-    rho = laws.correlation.rho if laws.correlation else 0
-    values += [rho, rho * deviations[:, 0] @ (RELATED - np.eye(4)) @ deviations[:, 0] * laws.precision[0, 0]]
+    for rho, deviation, precision in zip(
+        [c.rho for c in laws.correlations], deviations.T, laws.precision.diagonal(), strict=False
+    ):
+        values += [rho, rho * deviation @ (RELATED - np.eye(4)) @ deviation * precision]
+    values += [*field_statistics(chain), *chain.effects[:, community.bends].sum(0)]
     for level, scores in zip(community.levels, chain.scores, strict=True):
         loadings = chain.effects[:, level.columns]
         values += [(scores**2).sum(), (scores.mean(0) ** 2).sum(), (loadings**2).sum(), loadings[0] @ loadings[1]]
@@ -91,13 +175,14 @@ def statistics(chain, kind, y):
     return values
 
 
-def largest_z(kind, formula, replicates=700, **options):
-    survey = simulate(kind, rows=12, species=4, groups=4).survey
+def largest_z(kind, formula, replicates=700, survey=None, **options):
+    survey = survey or simulate(kind, rows=12, species=4, groups=4).survey
     if options.get("phylogeny"):
         survey = sy.read_survey(survey.species, survey.sites, survey.traits, TREE)
     community = CommunitySetup(sy.Model(formula, **KINDS[kind], **options), survey).community
     # Narrower than the default, so that most simulated tables are neither all zero nor astronomical.
     prior = replace(community.prior, mean_sd=0.4, theta_sd=0.5, loading_sd=0.6, theta_spread=(4.0, 1.0))
+    prior = replace(prior, log_sd_sd=0.5, bend_precision=(3.0, 0.2))
     if prior.shrinkage:
         prior = replace(
             prior, shrinkage=prior.shrinkage._replace(first_shape=3.0, later_shape=2.0), residual_precision=(3, 2)
@@ -105,12 +190,19 @@ def largest_z(kind, formula, replicates=700, **options):
     groundwork, rng, pairs = sampler.Groundwork(replace(community, prior=prior)), np.random.default_rng(1), []
     community = groundwork.community
     while len(pairs) < replicates:
-        place = 0
-        if groundwork.signal:
-            place = rng.integers(1, 101) * (rng.random() > (0.5 if prior.name == "hmsc" else 1 / 101))
-        effects, gamma, precision, log_tau, scores, theta = draw_prior(community, rng, place / 100)
-        eta = effects @ community.design(scores) + community.offset
-        y = law(kind, np.clip(eta, -30, 30), np.exp(theta[0].sum(1))[:, None]).rvs(random_state=rng).astype(float)
+        count, at_zero = (
+            community.specific if community.signal_by_column else 1,
+            0.5 if prior.name == "hmsc" else 1 / 101,
+        )
+        places = rng.integers(1, 101, count) * (rng.random(count) > at_zero) if groundwork.signal else np.zeros(1, int)
+        effects, gamma, precision, log_tau, scores, theta = draw_prior(community, rng, places / 100)
+        drawn_fields, own, included = draw_beyond_the_product(community, rng, scores)
+        eta = linear_predictor(community, effects * included, scores, own and own[1])
+        y = (
+            law(kind, eta if kind == "gaussian" else np.clip(eta, -30, 30), np.exp(theta[0].sum(1))[:, None])
+            .rvs(random_state=rng)
+            .astype(float)
+        )
         if np.abs(y).max() > 300:  # choosing on the data alone leaves the test exact
             continue
         y[0, 0] = np.nan
@@ -122,12 +214,24 @@ def largest_z(kind, formula, replicates=700, **options):
         chain = sampler.CommunityChain(ground, rng)
         chain.effects, chain.laws.gamma, chain.laws.precision, chain.log_tau = effects, gamma, precision, log_tau
         chain.dispersion.theta, chain.dispersion.mean, chain.dispersion.precision = theta
-        chain.laws.correlation = groundwork.signal and groundwork.signal.correlations[place]
+        chain.laws.correlations = [groundwork.signal.correlations[place] for place in places if groundwork.signal]
+        chain.likelihood.included = included if community.selected else None
+        for position, (free, nodes) in drawn_fields.items():
+            field = chain.fields[position]
+            field.free, field.nodes, field.priors = (
+                free,
+                nodes,
+                field.lattice.precision(field.lattice.sampled_shapes.raw(free))[0],
+            )
+        if own:
+            chain.own.free, chain.own.nodes, chain.own.centre, chain.own.precision = own
+            chain.own.priors = chain.own.lattice.precision(chain.own.lattice.sampled_shapes.raw(own[0]))[0]
+            chain.likelihood.set_own(chain.own.cells())
         for position, values in enumerate(scores):
-            chain._set_scores(position, values)
+            chain.set_scores(position, values)
         with np.errstate(all="ignore"):
             before = statistics(chain, kind, y)
-            chain.warm(np.zeros(6))
+            chain.warm(np.zeros(6 if community.plain else 3))
             pairs.append([before, statistics(chain, kind, y)])
     ranks = stats.rankdata(np.round(np.reshape(pairs, (2 * replicates, -1)), 9), axis=0).reshape(replicates, 2, -1)
     changes = ranks[:, 1] - ranks[:, 0]
@@ -158,6 +262,37 @@ def test_each_family_is_calibrated(kind):
 )
 def test_each_prior_is_calibrated(kind, formula, options):
     assert largest_z(kind, formula, **options) < LIMIT
+
+
+def small_landscape(kind):
+    survey = structured(kind, ("plot", ""), "latent", plots=6, years=3, species=4).survey
+    hosts = np.random.default_rng(0).normal(size=(4, 18))
+    return survey.assign(**{f"host_{name}": values for name, values in zip(survey.species, hosts, strict=True)})
+
+
+TERMS = [
+    ("probit", "latent(2, by=gp(east, north))", {"traits": "~ size"}),
+    ("poisson", "latent(2, by=gp(east, north, neighbours=2, kernel='matern32'))", {"priors": "hmsc"}),
+    ("poisson", "latent(1, by=car(plot)) + shared(ar1(year))", {"pooling": False}),
+    ("gaussian", "latent(1, by=gp(east, north):rw(year)) + shared(bym2(plot))", {}),
+    ("poisson", "(1 + a | plot) + rw(year)", {}),
+    ("logit", "gp(east, north, neighbours=2) + ar1(year, by=plot)", {"pooling": False}),
+    ("probit", "latent(2, on=a + b) + shared(1 + c | plot)", {}),
+    ("poisson", "latent(1, on=a + b, residual=FALSE) + per_species(host) + select(c)", {}),
+    ("poisson", "latent(2, quadratic=TRUE)", {}),
+    ("gaussian", "latent(1, on=a, quadratic=TRUE)", {"pooling": False}),
+    ("poisson", "latent(2, by=plot, varying=x) + select(a + b)", {"phylogeny": "per_covariate", "traits": "~ size"}),
+]
+
+
+@pytest.mark.parametrize(("kind", "terms", "options"), TERMS)
+def test_each_term_is_calibrated(kind, terms, options):
+    assert largest_z(kind, f"~ x + {terms}", 500, small_landscape(kind), **options) < LIMIT
+
+
+def test_a_field_that_is_carried_along_unchecked_is_rejected(monkeypatch):
+    monkeypatch.setattr(fields, "accept", lambda gain, chance: gain > -50)
+    assert largest_z("poisson", "~ x + shared(gp(east, north))", 300, small_landscape("poisson")) > LIMIT
 
 
 def wrong_degrees(rng, scatter, degrees, right=factors.wishart):

@@ -18,11 +18,15 @@ def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph
         return None if setup is None and model.priors is None else text
 
     def units(term: RandomTerm) -> tuple[Plate, ...]:
-        count = None if setup is None else len(setup.units[setup.random.index(term)].labels)
-        return (plate(":".join(term.grouping) or "sites", count),)
+        count = (
+            None if setup is None else next(len(part.labels) for part in setup.parts if part.term.label == term.label)
+        )
+        return (plate(":".join(term.unit_columns) or "sites", count),)
 
     related = bool(model.phylogeny) if setup is None else setup.tree is not None
-    shrinkage = prior.loadings_law(model.pooling, related)
+    apart = related or any(term.quadratic or term.varying for term in formula.random)
+    spare = any(term.loadings == "latent" and not term.rank for term in formula.random)
+    shrinkage = prior.loadings_law(model.pooling, apart, spare)
     weak = known(f"normal(0, {prior.mean_sd * (1 if model.pooling else 2):g})")
     scales = f"{prior.spread_scale:g} I"
     if any(term.loadings == "latent" for term in formula.random) and not shrinkage:
@@ -75,7 +79,8 @@ def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph
         effects.append(graph.branch(unknown("shared coefficients", weak)))
     for term in formula.random:
         if term.loadings == "latent":
-            effects.append(graph.branch(unknown(f"scores\n{term.label}", "normal(0, 1)", units(term))))
+            law = "normal(0, 1)" if term.structure == "independent" and not term.on else "structured, unit variance"
+            effects.append(graph.branch(unknown(f"scores\n{term.label}", law, units(term))))
         elif term.loadings == "shared":
             sd = unknown(f"sd of {term.label}", known(f"half_normal({prior.loading_sd:g})"))
             effects.append(graph.branch(Node(term.label, "unknown", [sd], units(term))))

@@ -4,55 +4,28 @@
 coefficients and loadings. Every column of effects is `traits @ gamma` plus, if the column is `own`, a deviation for
 each species. A shared effect is thus a column with no deviation, and a shared group effect is a level whose one
 loading, common to all species, is its standard deviation.
+
+Two things stand outside the product: covariates that differ by species, and species' own group or field effects.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.model.community_priors import CommunityPrior, Shrinkage
 from sympatry.model.kinship import Kinship
+from sympatry.model.lattice import Lattice
+from sympatry.model.level import Level
 from sympatry.model.observations import Observations
-
-
-@dataclass(frozen=True)
-class Level:
-    """Standard normal scores for units, each unit being a set of rows."""
-
-    index: Ints
-    """The unit of each row."""
-    size: int
-    columns: slice
-    shared: bool
-
-    @property
-    def rank(self) -> int:
-        return int(self.columns.stop - self.columns.start)
-
-    @cached_property
-    def _membership(self) -> sparse.csr_array:
-        rows = len(self.index)
-        return sparse.csr_array((np.ones(rows), (self.index, np.arange(rows))), (self.size, rows))
-
-    @cached_property
-    def _row_of_unit(self) -> Ints | None:
-        return np.argsort(self.index) if len(self.index) == self.size == len(np.unique(self.index)) else None
-
-    def total(self, by_row: Floats) -> Floats:
-        """Sum the first axis from rows to units."""
-        if self._row_of_unit is not None:
-            return by_row.take(self._row_of_unit, axis=0)
-        return np.asarray(self._membership @ by_row.reshape(len(by_row), -1)).reshape(self.size, *by_row.shape[1:])
 
 
 @dataclass(frozen=True)
 class Community:
     observations: Observations
     covariates: Floats
-    """(columns, rows): first those with an effect for each species, then the shared ones."""
+    """(columns, rows): first those with an effect for each species, then the selected ones, then the shared ones."""
     specific: int
     """How many covariates have an effect for each species."""
     intercept: bool
@@ -72,6 +45,16 @@ class Community:
     """A prior that gives the loadings a law of their own, around zero."""
     joint: bool = False
     """Whether coefficients and loadings are pooled under one normal law, which lets them be correlated."""
+    local: Floats | None = None
+    """(covariates, species, rows): the last of the specific covariates, zero there, which differ by species."""
+    selected: tuple[slice, ...] = ()
+    """The columns of each term that a species may do without. Where it has them, they are standard normal."""
+    own_lattice: Lattice | None = None
+    """The group and field effects that each species has of its own."""
+    signal_by_column: bool = False
+    """Whether each coefficient has its own rho. The coefficients are then independent."""
+    spare_factors: bool = False
+    """Whether there are more factors than needed, for a shrinkage prior to empty."""
 
     @property
     def species(self) -> int:
@@ -83,7 +66,34 @@ class Community:
 
     @property
     def width(self) -> int:
-        return len(self.covariates) + sum(level.rank for level in self.levels)
+        return len(self.covariates) + sum(level.columns.stop - level.start for level in self.levels)
+
+    @property
+    def local_columns(self) -> slice:
+        return slice(self.specific - (0 if self.local is None else len(self.local)), self.specific)
+
+    @property
+    def selected_columns(self) -> slice:
+        return slice(self.specific, self.selected[-1].stop if self.selected else self.specific)
+
+    @cached_property
+    def bends(self) -> Ints:
+        """The quadratic columns."""
+        return np.array([c for level in self.levels for c in range(level.bends.start, level.bends.stop)], int)
+
+    @property
+    def barrier(self) -> float:
+        """The power of each bend in its prior, which keeps it positive. A fit without priors has only a trace."""
+        return 0.01 if self.flat and not self.pooled else 1.0
+
+    @property
+    def structured(self) -> bool:
+        return self.own_lattice is not None or any(level.lattice is not None for level in self.levels)
+
+    @property
+    def plain(self) -> bool:
+        """Whether eta is only the product, with independent scores."""
+        return self.local is None and self.own_lattice is None and all(level.plain for level in self.levels)
 
     @property
     def latent_levels(self) -> list[Level]:
@@ -98,6 +108,7 @@ class Community:
         """The columns in which species deviate from `traits @ gamma`."""
         own = np.zeros(self.width, bool)
         own[: self.specific if self.pooled or not self.has_traits else int(self.intercept)] = True
+        own[self.selected_columns] = True
         for level in self.latent_levels:
             own[level.columns] = True
         return own
@@ -105,7 +116,9 @@ class Community:
     @cached_property
     def pooled_columns(self) -> Ints:
         """The columns whose deviations have a covariance that is learnt."""
-        return np.flatnonzero(self.own if self.joint else self.own[: self.specific] & self.pooled)
+        pooled = self.own.copy() if self.joint else self.own[: self.specific] & self.pooled
+        pooled[self.selected_columns] = False
+        return np.flatnonzero(pooled)
 
     @cached_property
     def free(self) -> Mask:
@@ -121,6 +134,7 @@ class Community:
         """The prior precision of each column of gamma, and of effects that are not pooled."""
         sd = np.full(self.width, self.prior.loading_sd)
         sd[: len(self.covariates)] = self.prior.mean_sd * (1 if self.pooled else 2)
+        sd[self.selected_columns] = 1
         return np.asarray(sd**-2.0)
 
     @cached_property
@@ -128,9 +142,30 @@ class Community:
         """For each column, the scale of the prior on its deviations' covariance."""
         return np.where(np.arange(self.width) < self.specific, self.prior.spread_scale, self.prior.loading_scale)
 
-    def design(self, scores: list[Floats]) -> Floats:
-        by_row = (values.T.take(level.index, axis=1) for level, values in zip(self.levels, scores, strict=True))
-        return np.concatenate([self.covariates, *by_row])
+    def design(self, scores: list[Floats], covariances: list[Floats] | None = None) -> Floats:
+        """With the scores' covariances, its mean."""
+        given = zip(self.levels, scores, covariances or [None] * len(scores), strict=True)
+        return np.concatenate([self.covariates, *(level.features(*law) for level, *law in given)])
+
+    def in_columns(self, by_species: Floats, species: slice) -> Floats:
+        """(species, rows, columns): a design that is `by_species` but for the local covariates, which it gains."""
+        if self.local is not None:
+            by_species[..., self.local_columns] += self.local[:, species].transpose(1, 2, 0)
+        return by_species
+
+    def local_effect(self, effects: Floats, species: slice) -> Floats:
+        assert self.local is not None
+        return np.asarray(np.einsum("jv,vji->ji", effects[species, self.local_columns], self.local[:, species]))
+
+    def local_information(self, curvature: Floats, design: Floats, species: slice) -> Floats:
+        """What local covariates add to the sum over rows of the curvature times the design's square."""
+        assert self.local is not None
+        local, columns = self.local[:, species].swapaxes(0, 1), self.local_columns
+        weighted, added = curvature[:, None] * local, np.zeros((len(local), self.width, self.width))
+        added[:, columns] = weighted @ design.T
+        added += added.swapaxes(1, 2).copy()
+        added[:, columns, columns] += weighted @ local.swapaxes(1, 2)
+        return added
 
 
 def common_information(by_species: Floats, multiples: Floats, columns: Ints) -> Floats:

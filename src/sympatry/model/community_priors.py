@@ -33,27 +33,39 @@ class CommunityPrior:
     """The community's mean log dispersion ~ normal(0, theta_sd), or each species' own without pooling."""
     theta_spread: tuple[float, float] = (4.0, 3.0)
     """Shape and rate of the gamma prior on the precision of log dispersions among species."""
+    log_sd_sd: float = 1.5
+    """The typical log sd of species' own group effects ~ normal(log(1/2), log_sd_sd); unpooled, each species' own."""
+    sd_spread: tuple[float, float] = (3.0, 0.6)
+    """Shape and rate of the gamma prior on the precision of those log sds among species."""
+    bend_precision: tuple[float, float] = (1.5, 0.2)
+    """Shape and rate of the gamma prior on tau, where a quadratic loading D has density tau D exp(-tau D**2 / 2)."""
+    gridded_ranges: bool = False
+    """Whether the sampler gives a range Hmsc's grid prior."""
     no_signal: float | None = None
     """The prior chance that rho is zero, the rest being even over its grid. With None, zero is like any other value."""
     residual_precision: tuple[float, float] | None = None
     """Shape and rate of a gamma prior on each Gaussian species' 1 / sigma**2, in place of pooling."""
 
-    def loadings_law(self, pooled: bool, related: bool) -> Shrinkage | None:
-        """The sampler's prior for loadings; None if they are pooled jointly with the coefficients."""
-        if not pooled:
+    def loadings_law(self, pooled: bool, apart: bool, spare: bool) -> Shrinkage | None:
+        """The sampler's prior for loadings; None if they are pooled jointly with the coefficients.
+
+        They are kept `apart` from those with a tree, since rho is to speak of the coefficients alone, and when they
+        are quadratic or vary. With `spare` factors they are always shrunk.
+        """
+        if not (pooled or spare):
             return UNPOOLED_LOADINGS
-        return self.shrinkage or (LOADINGS_WITH_A_TREE if related else None)
+        return self.shrinkage or (SPARE_LOADINGS if spare else SHRUNK_LOADINGS if apart else None)
 
 
 UNPOOLED_LOADINGS = Shrinkage(30.0, 1.0, 1.0, learnt=False)
-LOADINGS_WITH_A_TREE = Shrinkage(30.0, 2.0, 3.0)
-"""Not pooled with the coefficients, because rho is to speak of those alone."""
+SHRUNK_LOADINGS, SPARE_LOADINGS = Shrinkage(30.0, 2.0, 3.0), Shrinkage(30.0, 2.0, 8.0)
 HMSC = CommunityPrior(
     name="hmsc",
     whiten=False,
     mean_sd=1.0,
     spread_scale=1.0,
     shrinkage=Shrinkage(3.0, 50.0, 50.0),
+    gridded_ranges=True,
     no_signal=0.5,
     residual_precision=(1.0, 0.01),
 )

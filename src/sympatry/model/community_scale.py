@@ -1,9 +1,9 @@
 """The scale on which a community is fitted and its priors are stated, and the way back to the user's."""
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from sympatry.arrays import Floats
+from sympatry.model.covariate_columns import CovariateColumns
 from sympatry.model.scaling import constant_in, standardiser
 from sympatry.model.species_table import SpeciesTable
 from sympatry.model.specification import Specification
@@ -24,16 +24,13 @@ class WorkingScale:
         model: Specification,
         whiten: bool,
         design: Floats,
-        specific: int,
+        columns: CovariateColumns,
         traits: Floats,
         responses: SpeciesTable,
         offset: Floats,
     ) -> None:
-        intercept = model.parsed.fixed.intercept
-        own = standardiser(design[:, :specific], intercept, whiten)
-        shared = standardiser(np.hstack([design[:, : int(intercept)], design[:, specific:]]), intercept, whiten)
-        self.covariates: Floats = block_diag(own, shared[int(intercept) :, int(intercept) :])
-        self.covariates[: int(intercept), specific:] = shared[: int(intercept), int(intercept) :]
+        specific = columns.plain
+        self.covariates = columns.standardiser(design, whiten, together=model.phylogeny != "per_covariate")
         self.traits = np.c_[constant_in(traits), standardiser(traits, model.trait_terms.intercept, whiten)]
         self.trait_values = np.c_[np.ones(len(traits)), traits @ self.traits[:, 1:]]
         self.constant = np.r_[constant_in(design[:, :specific]), np.zeros(design.shape[1] - specific)]

@@ -1,32 +1,32 @@
 """Joins a model to a survey: designs and units for the results, and a `Community` for the engines."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from sympatry.arrays import Floats
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing
-from sympatry.formula import Design, RandomTerm, Units, check_rank
-from sympatry.model.community import Community, Level
+from sympatry.formula import Design, RandomTerm, check_rank
+from sympatry.model.community import Community
 from sympatry.model.community_priors import COMMUNITY_PRIORS
 from sympatry.model.community_scale import WorkingScale
+from sympatry.model.covariate_columns import CovariateColumns
 from sympatry.model.kinship import Kinship
-from sympatry.model.rows import Rows, find_units, total_offset
+from sympatry.model.random_parts import Located, RandomPart, own_lattice
+from sympatry.model.rows import Rows, total_offset
 from sympatry.model.species_table import SpeciesTable
 from sympatry.model.specification import Specification
+
+_ORDER = ("shared", "latent", "own")
 
 
 def _check_supported(model: Specification, survey: Survey) -> None:
     if not survey.species.shape[1]:
         raise SympatryError("The survey has no species table. Give one, or name a response: 'y ~ x'.")
-    for term in model.parsed.random:
-        if term.loadings == "own" or term.structure != "independent" or term.slopes.terms or not term.slopes:
-            raise SympatryError(
-                f"{term.label} is not supported for a species table. Its random terms are shared(1 | group), "
-                "latent(d) and latent(d, by=group)."
-            )
     if isinstance(model.priors, Mapping):
         raise SympatryError(f"For a species table, priors= is one of {listing(COMMUNITY_PRIORS)}.")
     if model.weights is not None:
@@ -36,25 +36,31 @@ def _check_supported(model: Specification, survey: Survey) -> None:
     if model.traits is not None and not model.pooling and not model.parsed.fixed.terms:
         raise SympatryError("Without pooling, traits explain only slopes, and the formula has none. Add a covariate.")
     if model.phylogeny and (survey.tree is None or not model.pooling):
-        raise SympatryError("phylogeny=True needs pooling, and a survey with a tree: read_survey(..., tree=...).")
+        raise SympatryError("phylogeny= needs pooling, and a survey with a tree: read_survey(..., tree=...).")
     if model.traits is not None and survey.traits is None:
         raise SympatryError("The model has traits=, but the survey has none. Give read_survey a table of traits.")
 
 
-def _check_term(term: RandomTerm, units: Units, species: int) -> None:
-    count = len(units.labels)
-    if count <= (term.rank if term.loadings == "latent" else 1):
-        raise SympatryError(f"{term.label} has only {count} unit(s), too few to estimate it. Leave the term out.")
-    if term.loadings == "latent" and term.rank >= species:
-        raise SympatryError(
-            f"{term.label} needs more species than factors, and there are {species}. Use fewer factors."
-        )
+def _check_own(term: RandomTerm, part: RandomPart, responses: SpeciesTable) -> None:
+    if term.structure != "independent" or term.slopes.terms or np.bincount(part.units.index).max() > 1:
+        return
+    families = responses.family.each(len(responses.species))
+    if any(family.has_trials for family in families) and responses.model.trials is None:
+        raise SympatryError(f"{term.label} has one row a group, and 0/1 data say nothing of its sd. Leave it out.")
+    if any(family.is_normal for family in families):
+        raise SympatryError(f"{term.label} has one row a group, so it cannot be told from sigma. Leave it out.")
 
 
 class CommunitySetup:
     """`like` lends its designs, for a fit to some of its rows that must still predict the others."""
 
-    def __init__(self, model: Specification, survey: Survey, like: "CommunitySetup | None" = None) -> None:
+    def __init__(
+        self,
+        model: Specification,
+        survey: Survey,
+        like: "CommunitySetup | None" = None,
+        ranks: Mapping[str, int] | None = None,
+    ) -> None:
         _check_supported(model, survey)
         survey = survey.take(slice(None))  # a view that later edits of the user's tables do not reach
         self.model, self.survey, formula = model, survey, model.parsed
@@ -67,41 +73,67 @@ class CommunitySetup:
         self.traits = Design.learn(model.trait_terms, traits, "species")
         check_rank(self.traits.values, self.traits.names)
         self.design_rows: pd.DataFrame = like.design_rows if like else survey.sites
-        self.designs: list[Design] = [
-            Design.learn(terms, self.design_rows, "site") for terms in (formula.fixed, formula.shared)
-        ]
-        self.terms = [name for design in self.designs for name in design.names]
-        self.specific = len(self.designs[0].names)
-        self.design_values = np.hstack([design.values for design in self.designs])
-        check_rank(self.design_values, self.terms)
+        self.columns = columns = CovariateColumns(formula, self.design_rows, self.species)
+        self.terms, self.column_terms, self.specific = columns.names, columns.terms, columns.specific
+        covariates = columns.matrix(survey.sites) if like else columns.values
+        self.ranks = dict(ranks or (like.ranks if like else {}))
+        """The number of factors of each latent term that names none; one until it is chosen."""
 
-        # Sorted, so that the order in which terms are written changes nothing.
-        self.random = sorted(formula.random, key=lambda term: (term.loadings == "latent", term.grouping, term.rank))
-        self.units = [Units.learn(term.grouping, survey.sites) for term in self.random]
+        # Sorted, so that the order in which terms are written changes nothing. Levels come first.
+        terms = [*formula.random, *columns.row_effects]
+        terms = [replace(t, rank=self.ranks.get(t.label, 1)) if t.label in self.open_terms else t for t in terms]
+        self.random = sorted(terms, key=lambda t: (_ORDER.index(t.loadings), t.grouping, t.rank, t.label))
+        self.parts = [
+            RandomPart(term, survey, self.design_rows, bool(model.pooling), term in columns.row_effects)
+            for term in self.random
+        ]
         levels, start = [], len(self.terms)
-        for term, units in zip(self.random, self.units, strict=True):
-            _check_term(term, units, len(self.species))
-            shared = term.loadings == "shared"
-            columns = slice(start, start := start + (1 if shared else term.rank))
-            levels.append(Level(units.index, len(units.labels), columns, shared))
+        for term, part in zip(self.random, self.parts, strict=True):
+            if term.loadings == "own":
+                _check_own(term, part, self.responses)
+            else:
+                levels.append(part.level(start, survey.sites, covariates, self.prior.gridded_ranges))
+                start = levels[-1].columns.stop
         self.levels = tuple(levels)
-        covariates = self.rows(survey.sites).covariates if like else self.design_values
-        offset, weight = total_offset(formula, survey.sites), self.responses.trials
-        self.training = Rows(covariates, offset, weight, [units.index for units in self.units])
+        self.own_lattice = own_lattice(self.parts, len(covariates), self.prior.gridded_ranges)
+        self.training = self._rows(survey.sites, covariates, self.responses.trials, [p.trained() for p in self.parts])
+
+    @property
+    def open_terms(self) -> list[str]:
+        """The latent terms whose number of factors is to be chosen."""
+        return [term.label for term in self.model.parsed.random if term.loadings == "latent" and not term.rank]
+
+    @property
+    def site_columns(self) -> list[str]:
+        """All that the model reads."""
+        local = [name for names in self.columns.local_names(self.survey.sites) for name in names]
+        return [*self.model.parsed.columns, *self.responses.site_columns, *local]
+
+    def _rows(self, table: pd.DataFrame, covariates: Floats, trials: Floats, found: list[Located]) -> Rows:
+        units, groups, located = ([place[k] for place in found] for k in range(3))
+        varying, offset = [part.varying_in(table) for part in self.parts], total_offset(self.model.parsed, table)
+        return Rows(covariates, offset, trials, units, varying, groups, located, self.columns.local(table))
 
     def rows(self, table: pd.DataFrame, weighted: bool = False) -> Rows:
-        covariates = np.hstack([design.matrix(table) for design in self.designs])
-        found = [find_units(units, table) for units in self.units]
-        trials = self.responses.trials_in(table, weighted)
-        return Rows(covariates, total_offset(self.model.parsed, table), trials, found)
+        covariates, trials = self.columns.matrix(table), self.responses.trials_in(table, weighted)
+        return self._rows(table, covariates, trials, [part.locate(table) for part in self.parts])
+
+    def working_design(self, rows: Rows) -> tuple[Floats, Floats | None]:
+        """The common covariates (columns, rows) and the local ones, as a `Community` has them."""
+        common, local = np.ascontiguousarray((rows.covariates @ self.scale.covariates).T), rows.local
+        if local is not None:
+            columns = slice(self.columns.plain, self.specific)
+            local = local * self.scale.covariates.diagonal()[columns, None, None] + common[columns, None]
+            common[columns] = 0
+        return common, local
 
     @cached_property
     def scale(self) -> WorkingScale:
         return WorkingScale(
             self.model,
             self.prior.whiten,
-            self.design_values,
-            self.specific,
+            self.columns.values,
+            self.columns,
             self.traits.values,
             self.responses,
             self.training.offset,
@@ -111,9 +143,10 @@ class CommunitySetup:
     def community(self) -> Community:
         model, scale = self.model, self.scale
         observations, offset = self.responses.observations(self.training.offset, scale.centres, scale.units)
+        covariates, local = self.working_design(self.training)
         return Community(
             observations=observations,
-            covariates=np.ascontiguousarray((self.training.covariates @ scale.covariates).T),
+            covariates=covariates,
             specific=self.specific,
             intercept=model.parsed.fixed.intercept,
             offset=offset,
@@ -123,4 +156,9 @@ class CommunitySetup:
             pooled=bool(model.pooling),
             prior=self.prior,
             kinship=None if self.tree is None else Kinship(self.tree),
+            local=local,
+            selected=self.columns.selected,
+            own_lattice=self.own_lattice,
+            signal_by_column=model.phylogeny == "per_covariate",
+            spare_factors=bool(self.open_terms),
         )

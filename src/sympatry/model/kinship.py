@@ -20,11 +20,12 @@ class Kinship:
         self.log_determinant = self.factor(np.zeros(len(species))).log_determinant
         """Of the nodes' precision."""
 
-    def reach(self, rho: float) -> Floats:
-        return np.asarray(np.sqrt(rho) * self.tree.reach)
+    def reach(self, rho: Floats | float) -> Floats:
+        """(species, values of rho)"""
+        return np.asarray(np.sqrt(rho) * self.tree.reach[:, None])
 
-    def spread(self, rho: float) -> Floats:
-        return np.maximum(rho * self.tree.own + 1 - rho, 1e-6)
+    def spread(self, rho: Floats | float) -> Floats:
+        return np.maximum(rho * self.tree.own[:, None] + 1 - rho, 1e-6)
 
     def total(self, by_species: Floats) -> Floats:
         """Sum the first axis from species to their nodes."""
@@ -44,7 +45,7 @@ class Correlation:
 
     def __init__(self, kinship: Kinship, rho: float) -> None:
         self.kinship, self.rho, self.node = kinship, rho, kinship.tree.node
-        self.reach, self.weights = kinship.reach(rho)[:, None], 1 / kinship.spread(rho)[:, None]
+        self.reach, self.weights = kinship.reach(rho), 1 / kinship.spread(rho)
         self.factor = kinship.factor((self.reach**2 * self.weights)[:, 0])
         self.log_determinant = self.factor.log_determinant - kinship.log_determinant - np.log(self.weights).sum()
 

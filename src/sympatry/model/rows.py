@@ -19,9 +19,13 @@ class Rows:
     units: list[Ints]
     """For each random term, each row's unit, or -1 if it is new."""
     slopes: list[Floats] = field(default_factory=list)
-    """For each random term of a model with one response, (rows, effects a unit)."""
+    """For each random term of one response, (rows, effects a unit); of a community, what its loadings vary by."""
     groups: list[Ints] = field(default_factory=list)
     """For each random term, numbers that are equal for rows of one unit, even a new one."""
+    located: list[list[Floats]] = field(default_factory=list)
+    """For each random term of a community, each of its structures' (rows, index and slopes)."""
+    local: Floats | None = None
+    """(covariates, species, rows): those that differ by species. Their columns of `covariates` are zero."""
 
     def __post_init__(self) -> None:
         if not self.groups:
@@ -36,7 +40,9 @@ class Rows:
     def __getitem__(self, part: slice) -> "Rows":
         units, slopes = [units[part] for units in self.units], [slopes[part] for slopes in self.slopes]
         groups = [groups[part] for groups in self.groups]
-        return Rows(self.covariates[part], self.offset[part], self.weight[..., part], units, slopes, groups)
+        located = [[values[part] for values in term] for term in self.located]
+        sliced = self.covariates[part], self.offset[part], self.weight[..., part], units, slopes, groups, located
+        return Rows(*sliced, None if self.local is None else self.local[..., part])
 
 
 def total_offset(formula: Formula, table: pd.DataFrame) -> Floats:

@@ -20,7 +20,7 @@ class Specification:
     family: str | Mapping[str, str] | None = None
     link: str | Mapping[str, str] | None = None
     traits: str | None = None
-    phylogeny: bool | None = None
+    phylogeny: bool | str | None = None
     pooling: bool = True
     priors: str | Mapping[str, str] | None = None
     trials: str | int | Mapping[str, str | int] | None = None
@@ -43,8 +43,10 @@ class Specification:
             )
         if self.pooling not in (True, False):
             raise SympatryError(f"pooling must be True or False, not {self.pooling!r}.")
-        if self.phylogeny not in (None, True, False):
-            raise SympatryError("phylogeny is True or False. Give the tree itself to read_survey(tree=...).")
+        if self.phylogeny not in (None, True, False, "per_covariate"):
+            raise SympatryError(
+                "phylogeny is True, False or 'per_covariate'. Give the tree itself to read_survey(tree=...)."
+            )
         self._check_family_options()
         _ = self.trait_terms
 

@@ -13,16 +13,17 @@ from sympatry.formula import Design, RandomTerm, describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.results.answers import CommunityAnswers
-from sympatry.results.community_terms import Effect, supported_variance
+from sympatry.results.community_fields import field_names
+from sympatry.results.community_structure import CommunityStructure
+from sympatry.results.community_terms import Effect, supported_variance, term_effect
 from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
+from sympatry.results.stored_neighbours import with_neighbours
 
 if TYPE_CHECKING:
     from sympatry.api import Model
 
-__all__ = ["CommunityResult", "supported_variance"]
 
-
-class CommunityResult(CommunityAnswers):
+class CommunityResult(CommunityStructure, CommunityAnswers):
     setup: CommunitySetup
 
     def describe(self, model: "Model", setup: CommunitySetup) -> None:
@@ -43,20 +44,39 @@ class CommunityResult(CommunityAnswers):
             "loadings": ("response", "factor"),
             "latent_variance": ("response",),
             "parameters": ("parameter",),
+            "included": ("response", "selected_term"),
+            "nodes_own": ("response", "own_node"),
+            "shapes_own": ("response", "own_shape"),
         }
-        for position, (term, level) in enumerate(zip(setup.random, setup.levels, strict=True)):
+        for position, level in enumerate(setup.levels):
+            term = setup.random[position]
             names = [f"{term.label}[{number + 1}]" for number in range(level.rank)]
-            self.labels |= {f"unit_{position}": setup.units[position].labels, f"factor_{position}": names}
-            self.dimensions[f"scores_{position}"] = (f"unit_{position}", f"factor_{position}")
-            if level.shared:
-                parameters.append(f"sd({term.label})")
-            else:
+            self.labels |= {f"unit_{position}": setup.parts[position].labels, f"factor_{position}": names}
+            self._name_level(position)
+            if not level.shared:
                 self.factors[position] = slice(len(factors), len(factors) + level.rank)
                 factors += names
+            elif level.lattice is None:
+                parameters.append(f"sd({term.label})")
         parameters += [f"sd({term} | species)" for term in specific if model.pooling]
-        parameters += ["rho"] * (setup.tree is not None)
-        parameters += setup.responses.layout.names
-        self.labels |= {"factor": factors, "parameter": parameters}
+        if setup.tree is not None:
+            parameters += [f"rho({term})" for term in specific] if model.phylogeny == "per_covariate" else ["rho"]
+        parameters += field_names(setup) + setup.responses.layout.names
+        self.labels |= {"factor": factors, "parameter": parameters, "selected_term": list(model.parsed.selected)}
+
+    def _name_level(self, position: int) -> None:
+        factor, setup = f"factor_{position}", self.setup
+        axes = {
+            "scores": (f"unit_{position}", factor),
+            "nodes": (f"node_{position}", factor),
+            "shapes": (factor, f"shape_{position}"),
+            "scale": (),
+            "further": ("response", f"further_factor_{position}"),
+            "implied": ("response", f"covariate_{position}"),
+        }
+        self.dimensions |= {f"{name}_{position}": dimensions for name, dimensions in axes.items()}
+        if setup.random[position].on:
+            self.labels[f"covariate_{position}"] = setup.parts[position].structures[-1].effects
 
     @abstractmethod
     def fit_description(self) -> list[str]: ...
@@ -82,7 +102,7 @@ class CommunityResult(CommunityAnswers):
 
     @property
     def designs(self) -> list[Design]:
-        return self.setup.designs
+        return self.setup.columns.designs
 
     def observed(self) -> pd.DataFrame:
         species = self.setup.survey.species
@@ -99,7 +119,7 @@ class CommunityResult(CommunityAnswers):
     def refit(self, rows: Ints) -> "CommunityResult":
         survey = self.setup.survey.take(rows)
         try:
-            setup = CommunitySetup(self.model, survey)
+            setup = CommunitySetup(self.model, survey, ranks=self.setup.ranks)
             setup.rows(self.table)
         except SympatryError:  # these rows lack a level, say: its effect is then left to its prior
             setup = CommunitySetup(self.model, survey, like=self.setup)
@@ -110,23 +130,16 @@ class CommunityResult(CommunityAnswers):
 
     def fixed_effect(self, rows: Rows, draws: Draws, columns: Ints | None = None) -> Floats:
         """The part of eta (draws, species, rows) from the covariates, or from some columns of their design."""
-        chosen = slice(None) if columns is None else columns
-        return np.asarray(draws["beta"][..., chosen] @ rows.covariates[:, chosen].T)
+        chosen = np.arange(len(self.setup.terms)) if columns is None else np.asarray(columns)
+        effect = (draws["beta"] if columns is None else draws["beta"][..., chosen]) @ rows.covariates[:, chosen].T
+        for column, values in enumerate(() if rows.local is None else rows.local, self.setup.columns.plain):
+            if column in chosen:
+                effect += draws["beta"][..., column, None] * values
+        return np.asarray(effect)
 
     def term_effects(self, rows: Rows, draws: Draws) -> list[Effect]:
         """One for each of `setup.random`."""
-        effects = []
-        for position, (term, units) in enumerate(zip(self.setup.random, rows.units, strict=True)):
-            # Shared terms come first, among the random terms as among the parameters.
-            if position in self.factors:
-                loadings = draws["loadings"][..., self.factors[position]]
-            else:
-                loadings = draws["parameters"][:, position, None, None]
-            new = units < 0
-            values = (draws[f"scores_{position}"][:, units] * ~new[:, None]).swapaxes(1, 2)
-            sds = np.broadcast_to(new.astype(float), (1, *values.shape[1:]))
-            effects.append(Effect(term.label, rows.groups[position], loadings, values, sds))
-        return effects
+        return [term_effect(self.setup, k, self.factors.get(k), rows, draws) for k in range(len(self.setup.random))]
 
     def linear_predictor(self, rows: Rows, draws: Draws, supported: bool = False) -> tuple[Floats, Floats]:
         eta = self.fixed_effect(rows, draws)
@@ -135,7 +148,7 @@ class CommunityResult(CommunityAnswers):
         for position, effect in enumerate(self.term_effects(rows, draws)):
             eta += effect.mean()
             added = effect.variance()
-            if supported and effect.sds.any():
+            if supported and effect.sds.any() and not effect.quadratic:
                 limit = supported_variance(effect.loadings[..., : effect.factors], draws[f"scores_{position}"])
                 added = np.where(self.law(rows).log_link, np.minimum(added, limit[..., None]), added)
             variance = variance + added
@@ -162,7 +175,7 @@ class CommunityResult(CommunityAnswers):
         matches = [
             position for label, position in known.items() if "".join(label.split()) == "".join(str(term).split())
         ]
-        matches = matches or [p for p in known.values() if ":".join(self.setup.random[p].grouping) == term]
+        matches = matches or [p for p in known.values() if ":".join(self.setup.random[p].unit_columns) == term]
         if not matches:
             raise SympatryError(f"The model has no latent term {term!r}. {suggestion(str(term), known)}")
         return matches
@@ -179,15 +192,16 @@ class CommunityResult(CommunityAnswers):
     def latent_directions(self, term: str | None) -> Floats:
         """Vectors, one row a species, whose inner products are the residual associations."""
         every = np.arange(len(self.labels["factor"]))
-        return self._directions(np.concatenate([every[self.factors[p]] for p in self.latent_positions(term)]))
+        positions = self.latent_positions(term)
+        residual = [position for position in positions if self.setup.random[position].residual] or positions
+        return self._directions(np.concatenate([every[self.factors[position]] for position in residual]))
 
     def principal_axes(self, position: int) -> pd.DataFrame:
         """One latent term's scores and loadings, as `ordination` gives them."""
         scores, loadings = self._configuration(position)
-        axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
-        axes = axes * np.where(((loadings @ axes) ** 3).sum(0) < 0, -1, 1)
+        axes = self.setup.levels[position].axes(loadings)
         table = pd.DataFrame(np.vstack([scores, loadings]) @ axes, columns=[f"axis{h + 1}" for h in range(len(axes))])
-        table.insert(0, "name", self.setup.units[position].labels + self.setup.species)
+        table.insert(0, "name", self.setup.parts[position].labels + self.setup.species)
         table.insert(0, "kind", ["site"] * len(scores) + ["species"] * len(loadings))
         return table
 
@@ -206,17 +220,19 @@ class CommunityResult(CommunityAnswers):
             lines.append("  Related species' coefficients are alike by rho" if setup.tree else "  The tree is not used")
         if model.traits is not None and setup.survey.traits is not None:
             lines += [f"  Trait {line}" for line in describe_columns(parse_formula(model.traits), setup.survey.traits)]
+        lines += [f"  {label}: {self.factors_in_use(label)}" for label in setup.open_terms]
         return lines + self.fit_description()
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         traits = {"Trait effects": self.trait_effects()} if self.model.traits else {}
+        traits |= {"Inclusion probabilities": self.inclusion().reset_index()} if self.model.parsed.selected else {}
         return {"Community effects": self.community_effects(), **traits, **super().summary_tables()}
 
     def store(self, kind: str, facts: dict[str, Any], groups: dict[str, dict[str, Labelled]]) -> Stored:
         survey = self.setup.survey
         tables = {
             "species": survey.species,
-            "sites": used_columns(survey.sites, [*self.model.parsed.columns, *self.setup.responses.site_columns]),
+            "sites": used_columns(survey.sites, self.setup.site_columns),
         }
         if survey.traits is not None:
             tables["traits"] = used_columns(
@@ -224,5 +240,5 @@ class CommunityResult(CommunityAnswers):
             )
         if survey.tree is not None:
             groups = groups | {"tree": unlabelled(vars(survey.tree))}
-        facts = facts | {"model": self.model.arguments(), "seconds": self.seconds}
-        return Stored(kind, facts, tables, groups, self.labels)
+        facts = facts | {"model": self.model.arguments(), "seconds": self.seconds, "ranks": self.setup.ranks}
+        return with_neighbours(Stored(kind, facts, tables, groups, self.labels), survey.neighbours)

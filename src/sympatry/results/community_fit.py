@@ -11,23 +11,35 @@ from sympatry.arrays import Floats, Ints
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.variational import marginal
 from sympatry.engines.variational.ascent import Optimum, maximise
-from sympatry.engines.variational.expectation import Integrator, Predictor
+from sympatry.engines.variational.expectation import Integrator
+from sympatry.engines.variational.inclusion import Inclusion
 from sympatry.engines.variational.information import COLLAPSED, Information
+from sympatry.engines.variational.start import blank
 from sympatry.engines.variational.state import Cavity, State
 from sympatry.errors import SympatryError, listing
 from sympatry.families import Law
 from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.lattice import along_nodes
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
-from sympatry.results.community import CommunityResult, supported_variance
-from sympatry.results.community_estimates import fitted_laws, on_users_scale, parameter_count, tabulated
-from sympatry.results.estimated import NORMAL_DRAWS, Estimated
+from sympatry.results.community import CommunityResult
+from sympatry.results.community_central import central_moments
+from sympatry.results.community_estimates import (
+    fitted_laws,
+    on_users_scale,
+    parameter_count,
+    primary_columns,
+    tabulated,
+    working_values,
+)
+from sympatry.results.estimated import NORMAL_DRAWS, Estimated, wald
 from sympatry.results.family_parameters import theta_draws
 from sympatry.results.storage import Stored, unlabelled
 
 if TYPE_CHECKING:
     from sympatry.api import Model
 
+_BESIDE_PARTS, _OWN_BESIDE_PARTS = ("theta_information", "theta_variance"), ("sd_precision", "sd_variance")
 _UNBOUNDED_SE = 20.0  # on the working scale; a finite estimate's is rarely above 3
 
 
@@ -49,11 +61,18 @@ class CommunityFit(CommunityResult, Estimated):
             raise SympatryError("method='classic' is a bound for the probit link. Use link='probit', or leave it out.")
         if method == "classic" and setup.tree is not None:
             raise SympatryError("method='classic' cannot use a tree. Leave it out, or set phylogeny=False.")
+        if method == "classic" and not setup.community.plain:
+            raise SympatryError("method='classic' is for plain latent and shared group terms. Leave it out.")
         with one_blas_thread():
             fit = cls(model, setup, method, maximise(setup.community, method == "classic" and probit))
-            covariance = fit.information.species_covariance()
+            (state, averaged), working = fit._averaged, working_values(fit.information)
+            covariance = fit.information.species_covariance() if averaged is None else averaged
+            if setup.community.selected:
+                working |= {"effects": state.effects, "included": fit._inclusion.chances}
             finite = np.einsum("jcc->jc", covariance)[:, : setup.specific].max(1) < _UNBOUNDED_SE**2
-            fit.estimates = tabulated(setup, fit.information, covariance, finite)
+            fit.estimates = tabulated(setup, fit.information, working, covariance, finite)
+            if setup.community.selected:
+                fit.estimates["included"] = wald(fit._inclusion.chances, 0 * fit._inclusion.chances)
         fit.unbounded = [setup.species[j] for j in np.flatnonzero(~finite)]
         return fit
 
@@ -70,50 +89,54 @@ class CommunityFit(CommunityResult, Estimated):
             if self.model.pooling:
                 value, how = marginal.pooled_log_likelihood(self.optimum, self.information)
             else:
-                value, how = marginal.log_likelihood(self.setup.community, self.optimum.state)
-        return value + self._jacobian, how
+                value, how = marginal.log_likelihood(self.optimum.integrator, self.optimum.state)
+        return value + self._jacobian + (self._inclusion.gain if self.setup.community.selected else 0), how
 
     def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats, Law]]:
-        """eta under the variational law, in which a new unit is one more with the standard normal as its law."""
-        community, state, scale = self.setup.community, self.optimum.state, self.setup.scale
-        for position, level in enumerate(community.levels):
-            scores, covariance = state.scores[position], state.score_covariance[position]
-            scores, covariance = np.r_[scores, np.zeros((1, level.rank))], np.r_[covariance, np.eye(level.rank)[None]]
-            state = state.with_level(position, scores, covariance)
-        levels = tuple(replace(level, index=units) for level, units in zip(community.levels, rows.units, strict=True))
-        covariates, units = (rows.covariates @ scale.covariates).T, scale.units[:, None]
-        community = replace(community, covariates=covariates, offset=np.zeros(len(rows.offset)), levels=levels)
-        mean, variance = Predictor(community, state).moments(slice(None))
-        log_link = self.law(rows).log_link
-        for position, level in enumerate(levels):
-            if log_link.any() and (new := level.index < 0).any():
-                loadings, fitted = state.effects[None, :, level.columns], self.optimum.state
-                unsupported = (loadings**2).sum(2) - supported_variance(
-                    loadings, fitted.scores[position][None], fitted.score_covariance[position]
-                )
-                variance -= unsupported.T * new * log_link
-        yield (
-            (units * mean + rows.offset + scale.centres[:, None])[None],
-            (units**2 * np.maximum(variance, 0))[None],
-            self.law(rows),
+        law = self.law(rows)
+        mean, variance = central_moments(self.setup, self._averaged[0], rows, law.log_link)
+        yield mean[None], variance[None], law
+
+    @cached_property
+    def _inclusion(self) -> Inclusion:
+        return Inclusion(self.setup.community, self.optimum.state.effects, self.information.species_covariance())
+
+    @cached_property
+    def _averaged(self) -> tuple[State, Floats | None]:
+        """The state, and with selection its average over subsets of terms with the covariance that goes with that."""
+        return (
+            self._inclusion.averaged(self.optimum.state)
+            if self.setup.community.selected
+            else (self.optimum.state, None)
         )
 
     @cached_property
     def _normal_draws(self) -> Draws:
-        state, community = self.optimum.state, self.setup.community
+        state, community, rng = self.optimum.state, self.setup.community, np.random.default_rng(0)
         with one_blas_thread():
-            species, scores = self.information.draw(NORMAL_DRAWS, np.random.default_rng(0))
-        draws: Draws = {"effects": state.effects + species[..., : community.width]}
+            species, units = self.information.draw(NORMAL_DRAWS, rng)
+        draws = {
+            name: np.broadcast_to(at, (NORMAL_DRAWS, *at.shape))
+            for name, at in working_values(self.information).items()
+            if "shapes" in name
+        }
+        draws |= {"effects": state.effects + species[..., : community.width]} | fitted_laws(self.information)
+        draws["effects"][..., community.bends] = np.abs(draws["effects"][..., community.bends])
         draws["theta"] = theta_draws(community, state.theta, species[..., community.width :])
-        draws |= fitted_laws(self.information)
-        draws |= {f"scores_{position}": state.scores[position] + error for position, error in enumerate(scores)}
+        if community.selected:
+            draws["effects"], draws["included"] = self._inclusion.conditioned(rng, draws["effects"])
+        for position, errors in enumerate(units):
+            law = state.fields.get(position)
+            draws[f"scores_{position}"] = values = (law.nodes[0] if law else state.scores[position]) + errors
+            if law:
+                draws[f"scores_{position}"] = along_nodes(law.spread.lattice.to_units, values)
+                draws |= {} if law.spread.lattice.units_are_nodes else {f"nodes_{position}": values}
+        if state.own:
+            draws["nodes_own"] = state.own.draws(rng, draws["effects"])
         return on_users_scale(self.setup, draws)
 
     def parameter_draws(self) -> Draws:
         return self._normal_draws
-
-    def _columns(self) -> Ints:
-        return np.arange(self.setup.community.width - len(self.labels["factor"]), self.setup.community.width)
 
     def _noise(self) -> Floats:
         """The variance beside which a species' latent variance is large or small."""
@@ -121,15 +144,15 @@ class CommunityFit(CommunityResult, Estimated):
         return np.asarray(np.exp(2 * (self.optimum.state.theta * in_units).sum(1)))
 
     def _directions(self, factors: Ints) -> Floats:
-        state, columns = self.optimum.state, self._columns()[factors]
+        state, columns = self.optimum.state, primary_columns(self.setup.community)[factors]
         loadings = state.effects[:, columns]
         variance = (loadings**2 + state.covariance[:, columns, columns]).sum(1, keepdims=True)
         return np.asarray(loadings / np.sqrt(np.where(variance > COLLAPSED * self._noise()[:, None], variance, np.inf)))
 
     def _configuration(self, position: int) -> tuple[Floats, Floats]:
-        state = self.optimum.state
+        state, level = self.optimum.state, self.setup.levels[position]
         return state.scores[position], self.setup.scale.units[:, None] * state.effects[
-            :, self.setup.levels[position].columns
+            :, level.start : level.start + level.rank
         ]
 
     def fit_description(self) -> list[str]:
@@ -161,9 +184,9 @@ class CommunityFit(CommunityResult, Estimated):
 
     def stored(self) -> Stored:
         optimum, state = self.optimum, self.optimum.state
-        arrays: dict[str, Any] = {name: value for name, value in vars(state).items() if isinstance(value, np.ndarray)}
-        arrays |= {f"scores_{position}": value for position, value in enumerate(state.scores)}
-        arrays |= {f"score_covariance_{position}": value for position, value in enumerate(state.score_covariance)}
+        arrays: dict[str, Any] = {f"part_{number}": part for number, part in enumerate(state.parts())}
+        arrays |= {name: getattr(state, name) for name in _BESIDE_PARTS}
+        arrays |= {name: getattr(state.own, name) for name in _OWN_BESIDE_PARTS if state.own}
         arrays["nodes"] = optimum.integrator.nodes
         groups = {"estimates": self.stored_estimates(), "working": unlabelled(arrays)}
         groups |= {"cavity": unlabelled(vars(state.cavity))} if state.cavity else {}
@@ -175,11 +198,17 @@ class CommunityFit(CommunityResult, Estimated):
     def restore(cls, model: "Model", setup: CommunitySetup, stored: Stored) -> "CommunityFit":
         facts, arrays = stored.facts, stored.arrays("working")
         integrator = Integrator(setup.community, facts["classic"], arrays.pop("nodes"))
-        for name in ("scores", "score_covariance"):
-            arrays[name] = [arrays.pop(f"{name}_{position}") for position in range(len(setup.levels))]
-        if cavity := stored.arrays("cavity"):
-            arrays["cavity"] = Cavity(**{name: values[()] for name, values in cavity.items()})
-        optimum = Optimum(State(**arrays), facts["bound"], facts["sweeps"], facts["converged"], integrator)
+        state = blank(setup.community)
+        state = state.assembled([arrays[f"part_{number}"] for number in range(len(state.parts()))])
+        own = state.own and replace(state.own, **{name: arrays[name] for name in _OWN_BESIDE_PARTS})
+        cavity = {name: values[()] for name, values in stored.arrays("cavity").items()}
+        state = replace(
+            state,
+            own=own,
+            cavity=Cavity(**cavity) if cavity else None,
+            **{name: arrays[name] for name in _BESIDE_PARTS},
+        )
+        optimum = Optimum(state, facts["bound"], facts["sweeps"], facts["converged"], integrator)
         fit = cls(model, setup, facts["method"], optimum)
         fit.estimates, fit.unbounded = stored.arrays("estimates"), facts["unbounded"]
         return fit

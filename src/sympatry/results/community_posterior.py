@@ -36,9 +36,8 @@ class CommunityPosterior(CommunityResult, Sampled):
     def __init__(self, model: "Model", setup: CommunitySetup, chains: Draws, run: Run, thin: int) -> None:
         self.describe(model, setup)
         self.keep(chains, run, thin)
-        self.monitored = tuple(
-            name for name in ("beta", "gamma", "V", "parameters", "latent_variance") if name in chains
-        )
+        identified = ("beta", "gamma", "V", "parameters", "latent_variance", "implied_")
+        self.monitored = tuple(name for name in chains if name.startswith(identified))
 
     @classmethod
     def of(cls, model: "Model", setup: CommunitySetup, run: Run) -> "CommunityPosterior":
@@ -60,6 +59,9 @@ class CommunityPosterior(CommunityResult, Sampled):
             term = f" in {self.setup.random[position].label}" if len(self.factors) > 1 else ""
             names = [f"{species[a]}, {species[b]}{term}" for a, b in zip(first, second, strict=True)]
             monitors.append(("association", names, ess_and_rhat(np.moveaxis(covariances, 0, 2))))
+            if self.setup.levels[position].has_features:
+                sizes = (self.chains[f"further_{position}"] ** 2).sum(-1)
+                monitors.append((f"further loadings{term}", species, ess_and_rhat(sizes)))
         return monitors
 
     def _directions(self, factors: Ints) -> Floats:
@@ -73,8 +75,7 @@ class CommunityPosterior(CommunityResult, Sampled):
         loadings = draws["loadings"][..., self.factors[position]]
         target = loadings[0]
         for _ in range(3):
-            left, _, right = np.linalg.svd(loadings.swapaxes(1, 2) @ target)
-            target = (loadings @ (turns := left @ right)).mean(0)
+            target = (loadings @ (turns := self.setup.levels[position].facing(loadings, target))).mean(0)
         return (draws[f"scores_{position}"] @ turns).mean(0), target
 
     def fit_description(self) -> list[str]:

@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
+from sympatry.engines.mcmc.runner import Draws
+from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.level import with_features
+from sympatry.model.rows import Rows
+from sympatry.results.community_fields import field_values, nodes_of, own_values
 
 _TAIL_ALLOWANCE = 2.0
 
@@ -58,9 +63,7 @@ class Effect:
         return int(self.values.shape[1])
 
     def columns(self, factors: Floats) -> Floats:
-        if self.quadratic:
-            return np.concatenate([factors, -(factors**2)], axis=1)
-        return factors if self.varying is None else np.concatenate([factors, *(factors * x for x in self.varying)], 1)
+        return with_features(factors, self.varying, self.quadratic)
 
     def at(self, z: Floats) -> Floats:
         """The term's part of eta, with what is independent between species at its mean."""
@@ -105,3 +108,26 @@ class Effect:
             noise = rng.standard_normal((draws, species, len(distinct)))[..., units]
             drawn = drawn + np.sqrt(self.own_variance) * noise
         return drawn
+
+
+def term_effect(setup: CommunitySetup, position: int, factors: slice | None, rows: Rows, draws: Draws) -> Effect:
+    """`factors` is a latent term's part of the loadings."""
+    units, named = rows.units[position], (setup.random[position].label, rows.groups[position])
+    if position >= len(setup.levels):
+        own = own_values(setup, position, rows.located[position][0], units, draws["nodes_own"], draws["shapes_own"])
+        none = np.zeros((len(own[0]), 0, len(units)))
+        return Effect(*named, np.zeros((len(none), 1, 0)), none, none, own_mean=own[0], own_variance=own[1])
+    level = setup.levels[position]
+    loadings = draws[f"scale_{position}"][:, None, None] if factors is None else draws["loadings"][..., factors]
+    if level.has_features:
+        loadings = np.concatenate([loadings, draws[f"further_{position}"]], axis=2)
+    if level.lattice is None or (level.lattice.has_own_units and (units >= 0).all()):
+        values = (draws[f"scores_{position}"][:, units] * (units >= 0)[:, None]).swapaxes(1, 2)
+        sds: Floats = np.broadcast_to((units < 0).astype(float), (1, *values.shape[1:]))
+    else:
+        located, nodes = dict(enumerate(rows.located[position])), nodes_of(level.lattice, draws, position)
+        values, variances = field_values(level.lattice, located, units, nodes, draws[f"shapes_{position}"])
+        sds = np.sqrt(variances)
+    return Effect(
+        *named, loadings, values, sds, None if level.varying is None else rows.slopes[position].T, level.quadratic
+    )

@@ -24,6 +24,7 @@ from sympatry.results.hypotheses import holds
 from sympatry.results.modelled import COLUMNS
 from sympatry.results.prediction import Predictor, Request
 from sympatry.results.storage import Labelled, Stored, used_columns
+from sympatry.results.stored_neighbours import with_neighbours
 from sympatry.results.targets import find_target
 
 if TYPE_CHECKING:
@@ -213,8 +214,7 @@ class HierarchyResult(Answers):
         }
         if setup.hidden is not None:
             groups = groups | {"fold": {"hidden": (("row",), setup.hidden)}}
-        if setup.neighbours is not None:
-            tables["areas"] = pd.DataFrame(index=pd.Index(setup.neighbours.areas))
-            groups = groups | {"neighbours": {"edges": (("pair", "end"), setup.neighbours.edges)}}
-            facts = facts | {"areas_declared": setup.neighbours.declared}
-        return Stored(kind, facts | {"model": model.arguments(), "seconds": self.seconds}, tables, groups, self.labels)
+        return with_neighbours(
+            Stored(kind, facts | {"model": model.arguments(), "seconds": self.seconds}, tables, groups, self.labels),
+            setup.neighbours,
+        )

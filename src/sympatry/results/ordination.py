@@ -25,8 +25,8 @@ def _aligned(result: "CommunityResult", position: int, target: Floats) -> tuple[
     """Draws of the scores and the loadings, each turned so that its loadings face the target (Procrustes)."""
     draws = result.parameter_draws()
     loadings = draws["loadings"][..., result.factors[position]][..., : target.shape[1]]
-    left, _, right = np.linalg.svd(loadings.swapaxes(1, 2) @ target)
-    return draws[f"scores_{position}"] @ (left @ right), loadings @ (left @ right)
+    turns = result.setup.levels[position].facing(loadings, target)
+    return draws[f"scores_{position}"] @ turns, loadings @ turns
 
 
 def _error_columns(draws: Floats) -> dict[str, Floats]:
@@ -78,7 +78,7 @@ def ordination(
     with one_blas_thread():
         draws = list(_aligned(result, position, loadings)) if errors else []
         if columns := _covariate_columns(result.table, as_names(arrows)):
-            units, values = result.setup.training.units[position], np.array(list(columns.values()))
+            units, values = result.setup.levels[position].index, np.array(list(columns.values()))
             added = pd.DataFrame(_correlations(scores, units, values), columns=axes)
             table = pd.concat([table, added.assign(kind="covariate", name=list(columns))], ignore_index=True)
             draws += [_correlations(draws[0], units, values)] if errors else []

@@ -1,40 +1,25 @@
 """One chain of the community model: species given units, units given species, then the moves that cost no pass."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from sympatry.arrays import Floats
-from sympatry.engines.invariance import Laws, Shift
-from sympatry.engines.mcmc.dispersion import Dispersion, proposals
-from sympatry.engines.mcmc.factors import local_precisions, mix_factors, rescale, wishart
+from sympatry.engines.invariance import Laws
+from sympatry.engines.mcmc import unimodal
+from sympatry.engines.mcmc.dispersion import Dispersion
+from sympatry.engines.mcmc.factors import Resistance, local_precisions, rescale, wishart
+from sympatry.engines.mcmc.groundwork import Groundwork
 from sympatry.engines.mcmc.hamiltonian import Hamiltonian, NormalPrior
-from sympatry.engines.mcmc.masses import Masses
-from sympatry.engines.mcmc.passes import Likelihood, Table
+from sympatry.engines.mcmc.own_effects import OwnEffects
+from sympatry.engines.mcmc.passes import Likelihood
 from sympatry.engines.mcmc.runner import Draws
-from sympatry.engines.mcmc.signal import GRID, Signal
-from sympatry.engines.variational.ascent import maximise
-from sympatry.engines.variational.population import Population
-from sympatry.model.community import Community, common_information
+from sympatry.engines.mcmc.selection import Selection
+from sympatry.engines.mcmc.signal import GRID
+from sympatry.engines.mcmc.structured import StructuredLevel
+from sympatry.model.community import common_information
+from sympatry.model.level import Level
 from sympatry.numerics.batched import apply, inverse_roots
 
 _OVERDISPERSION = 1.5
-
-
-class Groundwork:
-    """What all chains of one run share: a rough variational fit, and what follows from it and from the data."""
-
-    def __init__(self, community: Community) -> None:
-        community = replace(community, flat=False)
-        fit = maximise(replace(community, kinship=None), rough=True)
-        self.start, self.precision = fit.state, Population(community, fit.state).precision
-        self.table, self.masses = Table(community), Masses(community, fit)
-        self.theta_proposals = proposals(community, fit)
-        self.signal = Signal(community, community.kinship) if community.kinship else None
-        shrinkage = community.prior.loadings_law(community.pooled, self.signal is not None)
-        # Unless coefficients and loadings may be correlated, scores drift along the covariates to make them not so.
-        self.community = replace(community, shrinkage=shrinkage, joint=shrinkage is None)
-        self.shifts = [Shift(self.community, level) for level in community.levels]
 
 
 class CommunityChain:
@@ -49,71 +34,119 @@ class CommunityChain:
         self.dispersion = Dispersion(community, start.theta, groundwork.theta_proposals)
         self.likelihood = Likelihood(groundwork.table, community.design(self.scores))
         self.local, self.log_tau = np.zeros_like(self.effects), np.zeros(community.width)
-        """Under a shrinkage prior, the precision of each loading, and the log precision of each factor."""
+        """Under a shrinkage prior, the precision of each loading, and the log precision in each factor's first
+        column and in its bend's."""
         for level in community.latent_levels if community.shrinkage else ():
-            self.log_tau[level.columns] = np.log(groundwork.precision.diagonal()[level.columns]) * community.pooled
+            precisions = groundwork.precision.diagonal()[level.start : level.start + level.rank]
+            self.log_tau[level.start : level.start + level.rank] = np.log(precisions) * community.pooled
             self.laws.precision[level.columns] = self.laws.precision[:, level.columns] = 0
         self.species_moves = Hamiltonian(community.species, leaps=3, angle=2.3)
         self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=2.0) for level in community.levels]
         self.tied_moves = Hamiltonian(1, leaps=2, angle=1.6)
         self.tied = community.free & ~community.own
         self.ones = np.ones(community.species)
+        self.fields = {k: StructuredLevel(k, law, rng, _OVERDISPERSION) for k, law in start.fields.items()}
+        self.own = start.own and OwnEffects(community, start.own, rng, _OVERDISPERSION)
+        self.selection = Selection(community, self.likelihood) if community.selected else None
         self._scatter()
-        if groundwork.signal:
-            self.laws.correlation = groundwork.signal.correlations[rng.integers(len(GRID))]
+        for _ in range(community.specific if community.signal_by_column else 1) if groundwork.signal else ():
+            self.laws.correlations.append(groundwork.signal.correlations[rng.integers(len(GRID))])
 
     def _scatter(self) -> None:
         """Start further from the fit than a posterior draw would be, so that R-hat can tell chains apart."""
-        root = self._species_root(
-            self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta), self.ones
-        )
+        information = self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta)
+        root = self._species_root(information, self._species_prior())
         self.effects += _OVERDISPERSION * apply(root.swapaxes(1, 2), self.rng.standard_normal(self.effects.shape))
+        self.effects[:, self.community.bends] = self.groundwork.start.effects[:, self.community.bends]
+        if self.own:
+            self.likelihood.set_own(self.own.cells())
         for position, covariance in enumerate(self.groundwork.start.score_covariance):
+            if position in self.fields:
+                self.set_scores(position, self.fields[position].scores)
+                continue
             noise = apply(np.linalg.cholesky(covariance), self.rng.standard_normal(covariance.shape[:2]))
-            self._set_scores(position, self.scores[position] + _OVERDISPERSION * noise)
+            self.set_scores(position, self.scores[position] + _OVERDISPERSION * noise)
 
-    def _set_scores(self, position: int, scores: Floats) -> None:
+    def set_scores(self, position: int, scores: Floats) -> None:
         self.scores[position] = scores
         self.likelihood.set_scores(self.community.levels[position], scores)
 
-    def _species_root(self, information: Floats, weight: Floats) -> Floats:
-        """Draw the loadings' precisions, and return the inverse root of each species' mass among its own columns."""
-        community, own = self.community, self.community.own
-        if community.shrinkage:
-            for level in community.latent_levels:
-                loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
-                self.local[:, level.columns] = local_precisions(self.rng, loadings, log_tau, community.shrinkage)
-        mass = information + weight[:, None, None] * self.laws.precision
-        np.einsum("jcc->jc", mass)[:] += self.local
+    def _species_prior(self) -> NormalPrior:
+        """Draw the loadings' precisions and a tree's nodes, given which species are independent and normal."""
+        community, laws, size = self.community, self.laws, self.community.specific
+        for level in community.latent_levels if community.shrinkage else ():
+            log_tau = np.tile(self.log_tau[level.start : level.start + level.rank], level.copies)
+            self.local[:, level.linear] = local_precisions(
+                self.rng, self.effects[:, level.linear], log_tau, community.shrinkage
+            )
+        if len(bends := community.bends):
+            self.local[:, bends] = unimodal.bend_precisions(self.rng, self.effects[:, bends], community.prior)
+            self.log_tau[bends] = np.log(self.local[0, bends])
+        mean = community.traits @ laws.gamma
+        if not laws.correlations:
+            return NormalPrior(mean, laws.precision, self.local, self.ones)
+        root = inverse_roots(laws.precision[None, :size, :size])[0]
+        noise = self.rng.standard_normal((laws.correlations[0].kinship.nodes, size)) @ root
+        diagonal, common = self.local.copy(), laws.precision.copy()
+        for correlation, columns in zip(laws.correlations, self._signal_columns(), strict=True):
+            mean[:, columns] += correlation.anchors((self.effects - mean)[:, columns], noise[:, columns])
+            if community.signal_by_column:
+                diagonal[:, columns], common[columns, columns] = correlation.weights * common[columns, columns], 0
+        selected = community.selected_columns
+        diagonal[:, selected], common[selected, selected] = 1, 0
+        return NormalPrior(mean, common, diagonal, laws.correlations[0].weights[:, 0].copy())
+
+    def _signal_columns(self) -> list[slice]:
+        size = self.community.specific
+        return [slice(c, c + 1) for c in range(size)] if self.community.signal_by_column else [slice(0, size)]
+
+    def _species_root(self, information: Floats, prior: NormalPrior) -> Floats:
+        """The inverse root of each species' mass among its own columns."""
+        own, included, bends, mass = (
+            self.community.own,
+            self.likelihood.included,
+            self.community.bends,
+            prior.precisions(),
+        )
+        mass += information if included is None else information * included[:, None] * included[..., None]
+        if len(bends):
+            mass[:, bends, bends] += 3 * prior.diagonal[:, bends]
         if own.all():
             return inverse_roots(mass)
         return inverse_roots(np.where(np.outer(own, own), mass, np.eye(len(own)))) * own
 
-    def _prior_means(self) -> tuple[Floats, Floats]:
-        """Each species' prior mean, and its multiple of the precision. Given a tree's nodes, they are independent."""
-        mean, correlation, size = (
-            self.community.traits @ self.laws.gamma,
-            self.laws.correlation,
-            self.community.specific,
-        )
-        if correlation is None:
-            return mean, self.ones
-        root = inverse_roots(self.laws.precision[None, :size, :size])[0]
-        noise = self.rng.standard_normal((correlation.kinship.nodes, size)) @ root
-        mean[:, :size] += correlation.anchors((self.effects - mean)[:, :size], noise)
-        return mean, correlation.weights[:, 0]
-
     def _move_species(self, information: Floats, rate: float) -> None:
-        mean, weight = self._prior_means()
-        root, theta = self._species_root(information, weight), self.dispersion.theta
-        prior = NormalPrior(mean, self.laws.precision, self.local, weight)
+        prior, theta, bends = self._species_prior(), self.dispersion.theta, self.community.bends
 
         def target(effects: Floats, wanted: int) -> tuple[Floats, Floats]:
-            return self.likelihood.by_species(effects, theta, wanted)
+            density, gradient = self.likelihood.by_species(effects, theta, wanted)
+            if len(bends):
+                density += np.log(effects[:, bends]).sum(1)
+                gradient[:, bends] += 1 / effects[:, bends]
+            return density, gradient
 
+        root = self._species_root(information, prior)
         self.effects, density = self.species_moves.move(self.rng, self.effects, target, prior, root, rate)
+        if len(bends):
+            density -= np.log(self.effects[:, bends]).sum(1)
+        if self.selection:
+            density = self.selection.move(self.rng, self.likelihood, self.effects, theta, density)
         if self.community.dispersed:
             self.effects = self.dispersion.move(self.rng, self.likelihood, self.effects, density, prior, rate)
+        if self.own:
+            self.own.shift(self, prior)
+        for position, (constant, ones) in self.groundwork.constants.items():
+            self._recentre(position, prior, constant, ones)
+
+    def _recentre(self, position: int, prior: NormalPrior, constant: Floats, ones: Floats) -> None:
+        level, field = self.community.levels[position], self.fields.get(position)
+        values, pulls = (self.scores[position] if field is None else field.nodes), np.tile(ones, (level.rank, 1))
+        pulls = pulls if field is None else field.lattice.multiply(field.priors, pulls)
+        forces = np.array([pulls @ ones, (pulls * values.T).sum(1)])
+        values = values + np.outer(ones, unimodal.recentre(self.rng, level, self.effects, prior, constant, forces))
+        if field:
+            field.nodes = values
+        self.set_scores(position, values if field is None else field.scores)
 
     def _move_tied(self, information: Floats, rate: float) -> None:
         """Move the entries of gamma that act on the table directly."""
@@ -137,15 +170,14 @@ class CommunityChain:
         level, theta, start = self.community.levels[position], self.dispersion.theta, self.scores[position]
 
         def target(scores: Floats, wanted: int) -> tuple[Floats, Floats]:
-            self.likelihood.set_scores(level, scores)
-            return self.likelihood.by_unit(level, self.effects, theta, wanted)
+            return self.likelihood.by_unit(level, scores, self.effects, theta, wanted)
 
         zeros, identity = np.zeros_like(start), np.eye(level.rank)
         root = inverse_roots(self.groundwork.masses.of_units(position, self.effects, theta) + identity)
         moved = self.unit_moves[position].move(
             self.rng, start, target, NormalPrior(zeros, identity, zeros, np.ones(level.size)), root, rate
         )
-        self._set_scores(position, self._slide(position, moved[0]))
+        self.set_scores(position, self._slide(position, moved[0]))
 
     def _slide(self, position: int, scores: Floats) -> Floats:
         """Move a level's scores, and the effects with them, along the ridges of the likelihood."""
@@ -153,18 +185,44 @@ class CommunityChain:
         self.groundwork.shifts[position].draw(self.effects, scores, self.laws, self.rng)
         if level.shared or not shrinkage:
             return rescale(self.rng, level, self.effects, scores, self.laws)
-        loadings, log_tau = self.effects[:, level.columns], self.log_tau[level.columns]
-        self.effects[:, level.columns], scores = mix_factors(self.rng, loadings, scores, log_tau, shrinkage)
-        return scores
+        return np.asarray(scores @ self.mix(level, np.tile(scores.T @ scores, (level.rank, 1, 1)), level.size).T)
+
+    def resistance(self, level: Level) -> Resistance:
+        return Resistance.of(level, self.effects, self.log_tau, self.laws)
+
+    def _multiply_loadings(self, level: Level, matrix: Floats, inverse: Floats) -> None:
+        self.effects[:, level.columns] = self.effects[:, level.columns] @ level.expanded(matrix)
+        if level.shared or self.community.joint:
+            self.laws.rescale(level.columns, matrix, inverse)
+
+    def grow_factor(self, level: Level, factor: int, log_size: float) -> None:
+        """Multiply one factor's loadings, with the precisions that follow them."""
+        sizes = np.exp(log_size * np.eye(level.rank)[factor])
+        self._multiply_loadings(level, np.diag(sizes), np.diag(1 / sizes))
+        if self.community.shrinkage and self.community.shrinkage.learnt and not level.shared:
+            self.log_tau[level.start + factor] -= 2 * log_size
+        if level.quadratic:
+            self.log_tau[level.bends.start + factor] -= 4 * log_size
+
+    def mix(self, level: Level, scatters: Floats, units: int) -> Floats:
+        """Change a level's basis at random. Returns the matrix by which each unit's scores must be multiplied."""
+        if not level.quadratic:
+            mixer = self.resistance(level).mixer(self.rng, scatters, units)
+            self._multiply_loadings(level, np.linalg.inv(mixer), mixer)
+            return mixer
+        return np.diag([unimodal.rescale(self, level, h, scatters[h, h, h], units) for h in range(level.rank)])
 
     def _draw_population(self) -> None:
-        community, columns = self.community, self.community.pooled_columns
-        self.laws.regress(self.effects, self.rng)
-        deviations = (self.effects - community.traits @ self.laws.gamma)[:, columns]
-        if self.groundwork.signal and self.laws.correlation:
-            self.laws.correlation = self.groundwork.signal.move(self.rng, self.laws.correlation, deviations)
-        scatter = deviations.T @ self.laws.decorrelated(deviations) + np.diag(community.spread_scales[columns])
-        self.laws.precision[columns[:, None], columns] = wishart(self.rng, scatter, len(columns) + 1 + len(deviations))
+        community, laws, signal = self.community, self.laws, self.groundwork.signal
+        laws.regress(self.effects, self.rng)
+        for number, block in enumerate(self._signal_columns() if signal else [slice(None)]):
+            columns = community.pooled_columns[block]
+            weighted = deviations = (self.effects - community.traits @ laws.gamma)[:, columns]
+            if signal:
+                laws.correlations[number] = signal.move(self.rng, laws.correlations[number], deviations)
+                weighted = laws.correlations[number].solve(deviations)
+            scatter = deviations.T @ weighted + np.diag(community.spread_scales[columns])
+            laws.precision[columns[:, None], columns] = wishart(self.rng, scatter, len(columns) + 1 + len(deviations))
 
     def step(self, rate: float) -> None:
         """One iteration. `rate` is how fast step sizes adapt, and zero after warm-up."""
@@ -174,20 +232,32 @@ class CommunityChain:
             self._move_tied(information, rate)
         self._move_species(information, rate)
         for position in range(len(community.levels)):
-            self._move_units(position, rate)
+            if position in self.fields:
+                self.fields[position].move(self, rate)
+            else:
+                self._move_units(position, rate)
+        if self.own:
+            self.own.move(self, rate)
         if community.pooled:
             self._draw_population()
 
     def _record(self) -> Draws:
         columns = self.community.pooled_columns
         record = {
-            "effects": self.effects,
+            "effects": self.likelihood.counted(self.effects),
             "gamma": self.laws.gamma,
             "precision": self.laws.precision[columns][:, columns],
         }
         record |= {f"scores_{position}": scores for position, scores in enumerate(self.scores)}
-        if self.laws.correlation:
-            record["rho"] = np.array([self.laws.correlation.rho])
+        for position, field in self.fields.items():
+            record[f"shapes_{position}"] = field.lattice.sampled_shapes.raw(field.free)
+            record |= {} if field.lattice.units_are_nodes else {f"nodes_{position}": field.nodes}
+        if self.own:
+            record |= {"nodes_own": self.own.nodes, "shapes_own": self.own.lattice.sampled_shapes.raw(self.own.free)}
+        if self.selection:
+            record["included"] = self.selection.included(self.likelihood)
+        if self.laws.correlations:
+            record["rho"] = np.array([correlation.rho for correlation in self.laws.correlations])
         return record | {"theta": self.dispersion.theta}
 
     def warm(self, rates: Floats) -> None:
@@ -196,7 +266,7 @@ class CommunityChain:
 
     def draw(self, count: int, thin: int) -> Draws:
         draws = {
-            name: np.empty((count, *value.shape), np.float32 if name.startswith("scores") else float)
+            name: np.empty((count, *value.shape), np.float32 if name.startswith(("scores", "nodes")) else float)
             for name, value in self._record().items()
         }
         for number in range(count):

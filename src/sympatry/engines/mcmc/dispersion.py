@@ -77,12 +77,6 @@ def proposals(community: Community, fit: Optimum) -> list[Proposal]:
     return found
 
 
-def _log_prior(prior: NormalPrior, effects: Floats) -> Floats:
-    deviations = effects - prior.mean
-    pulls = prior.weight[:, None] * (deviations @ prior.common) + prior.diagonal * deviations
-    return np.asarray(np.einsum("jc,jc->j", pulls, deviations) / -2)
-
-
 class Dispersion:
     def __init__(self, community: Community, theta: Floats, ways: list[Proposal]) -> None:
         self.community, self.theta, self.ways = community, theta.copy(), ways
@@ -117,7 +111,7 @@ class Dispersion:
     ) -> Floats:
         """Returns the effects. `density` is the likelihood's value at the present state, and `prior` the effects'."""
         size, (low, high) = self.community.specific, self.community.observations.theta_range
-        now = density + self._rest(self.theta) + _log_prior(prior, effects)
+        now = density + self._rest(self.theta) + prior.log_density(effects)
         for number, way in enumerate(self.ways):
             for _ in range(way.tries):
                 step = self.steps[number]
@@ -125,7 +119,7 @@ class Dispersion:
                 wanted, moved = self.theta + change[:, size:], effects.copy()
                 moved[:, :size] += change[:, :size]
                 theta = np.clip(wanted, low, high)
-                then = likelihood.by_species(moved, theta, DENSITY)[0] + self._rest(theta) + _log_prior(prior, moved)
+                then = likelihood.by_species(moved, theta, DENSITY)[0] + self._rest(theta) + prior.log_density(moved)
                 gain = np.bincount(way.block, np.where((theta == wanted).all(1), then - now, -np.inf)).astype(float)
                 if rate:
                     self.steps[number] = tuned(step, gain, 0.3, rate)

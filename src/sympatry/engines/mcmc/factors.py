@@ -5,18 +5,20 @@ small Metropolis steps, with the loadings' local precisions integrated out.
 """
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Laws
-from sympatry.model.community import Level
 from sympatry.model.community_priors import Shrinkage
+from sympatry.model.level import Level
 from sympatry.numerics.batched import inverse_roots
 from sympatry.numerics.compiling import compiled, helper
 from sympatry.numerics.elementary import log
 
 _MOVES = 360  # an iteration, or one for each unit if that is fewer, which keeps them a small share of its cost
+_NORMAL = Shrinkage(1e8, 1.0, 1.0, learnt=False)
 
 
 @helper
@@ -45,24 +47,33 @@ def _combine(rows: Floats, a: int, b: int, matrix: tuple[float, float, float, fl
         rows[a, i] = matrix[0] * first + matrix[1] * second
 
 
+@helper
+def _energy(scatter: Floats, mixer: Floats, a: int, b: int, mix: tuple[float, float]) -> float:
+    """Of a mixture of two factors' scores, under the prior whose scatter this is."""
+    total = 0.0
+    for h in range(len(mixer)):
+        for k in range(len(mixer)):
+            left, right = mix[0] * mixer[a, h] + mix[1] * mixer[b, h], mix[0] * mixer[a, k] + mix[1] * mixer[b, k]
+            total += left * scatter[h, k] * right
+    return total / 2
+
+
 @compiled
 def _moves(
-    loadings: Floats, scores: tuple[Floats, int], log_tau: Floats, prior: Shrinkage, normals: Floats, bars: Floats
+    loadings: Floats, scores: tuple[Floats, Floats, float], log_tau: Floats, prior: Shrinkage, chances: Floats
 ) -> None:
-    """Loadings are (factors, species). A move is accepted if its gain passes its bar.
+    """Loadings are (factors, species). `chances` are normals, and the bars that the moves' gains must pass.
 
-    The scores appear as their count and as [R | I], where R R' is their scatter and I collects the moves.
+    The scores appear as their scatter under each factor's prior, the matrix that collects the moves, and their count.
     """
-    (rank, species), (root, units), nu = loadings.shape, scores, prior.degrees
-    densities = np.empty(rank)
+    (rank, species), (scatters, mixer, units), nu = loadings.shape, scores, prior.degrees
+    densities, energies = np.empty(rank), np.empty(rank)
     for h in range(rank):
         densities[h] = _column_density(loadings, h, h, (1.0, 0.0), log_tau[h], nu)
-    for move in range(len(bars)):
+        energies[h] = scatters[h, h, h] / 2
+    for move in range(chances.shape[1]):
         a, b, kind = move % rank, move // rank % rank, move // rank**2 % 3
-        aa = ab = 0.0
-        for h in range(rank):
-            aa, ab = aa + root[a, h] ** 2, ab + root[a, h] * root[b, h]
-        z, old_tau, other, gain = normals[move], log_tau[a], densities[b], 0.0
+        z, old_tau, other, other_energy, gain = chances[0, move], log_tau[a], densities[b], energies[b], 0.0
         if a == b:  # rescale the factor alone, or with its precision, or change only the precision
             log_scale = z * (1.6 / np.sqrt(units + species), 1.6 / np.sqrt(units + 2), 0.0)[kind]
             if prior.learnt:
@@ -71,35 +82,89 @@ def _moves(
                 gain += _tau_density(log_tau, prior)
             scale = np.exp(log_scale)
             forward, backward = (scale, 0.0, 0.0, 0.0), (1 / scale, 0.0, 0.0, 0.0)
-            gain += (species - units) * log_scale - aa * (1 / scale**2 - 1) / 2
+            gain += (species - units) * log_scale
         elif kind == 0:  # shear
             amount = 2.4 * z / np.sqrt(units + species * np.exp(log_tau[a] - log_tau[b]))
             forward, backward = (1.0, amount, 0.0, 1.0), (1.0, 0.0, -amount, 1.0)
-            gain += amount * ab - amount**2 * aa / 2
         else:  # turn, a little or a lot
-            angle = z * (2.0 / np.sqrt(species) if kind == 1 else 0.7)
+            angle = z * (2.0 / np.sqrt(species + units / 16) if kind == 1 else 0.7)
             cos, sin = np.cos(angle), np.sin(angle)
             forward = backward = (cos, sin, -sin, cos)
             other = _column_density(loadings, a, b, (-sin, cos), log_tau[b], nu)
         density = _column_density(loadings, a, b, (forward[0], forward[1]), log_tau[a], nu)
-        if gain + density - densities[a] + other - densities[b] > bars[move]:
-            densities[b] = other
-            densities[a] = density
+        energy = _energy(scatters[a], mixer, a, b, (backward[0], backward[1]))
+        if a != b:
+            other_energy = _energy(scatters[b], mixer, a, b, (backward[2], backward[3]))
+        gain += density - densities[a] + other - densities[b] - energy + energies[a] - other_energy + energies[b]
+        if gain > chances[1, move]:
+            densities[b], energies[b] = other, other_energy
+            densities[a], energies[a] = density, energy
             _combine(loadings, a, b, forward)
-            _combine(root, a, b, backward)
+            _combine(mixer, a, b, backward)
         else:
             log_tau[a] = old_tau
 
 
-def mix_factors(
-    rng: np.random.Generator, loadings: Floats, scores: Floats, log_tau: Floats, prior: Shrinkage
-) -> tuple[Floats, Floats]:
-    """New loadings and scores with the same product. `log_tau` changes in place."""
-    rank = len(log_tau)
-    count = 3 * rank**2 * max(min(len(scores), _MOVES) // (3 * rank**2), 2)
-    loadings, root = loadings.T.copy(), np.hstack([np.linalg.cholesky(scores.T @ scores), np.eye(rank)])
-    _moves(loadings, (root, len(scores)), log_tau, prior, rng.standard_normal(count), -rng.standard_exponential(count))
-    return loadings.T, scores @ root[:, rank:].T
+@compiled
+def _scale_gain(loadings: Floats, h: int, log_size: float, log_tau: Floats, prior: Shrinkage) -> float:
+    if not prior.learnt:
+        after = _column_density(loadings, h, h, (np.exp(log_size), 0.0), log_tau[h], prior.degrees)
+        return (
+            after
+            - _column_density(loadings, h, h, (1.0, 0.0), log_tau[h], prior.degrees)
+            + loadings.shape[1] * log_size
+        )
+    moved = log_tau.copy()
+    moved[h] -= 2 * log_size
+    return _tau_density(moved, prior) - _tau_density(log_tau, prior)
+
+
+class Resistance(NamedTuple):
+    """How the priors of a level's loadings resist a change of its basis.
+
+    Where a pooled law follows the loadings, what resists is that law's own prior: `loadings` are then the columns of
+    gamma, and the inverse Wishart acts as `degrees` further scores with this `scatter`.
+    """
+
+    loadings: Floats
+    """(factors, count)"""
+    log_tau: Floats
+    prior: Shrinkage
+    scatter: Floats
+    degrees: int
+    log_bend_tau: Floats | None = None
+    bend_prior: tuple[float, float] = (0.0, 0.0)
+
+    @classmethod
+    def of(cls, level: Level, effects: Floats, log_tau: Floats, laws: Laws) -> "Resistance":
+        community, columns, nothing = laws.community, level.linear, np.zeros((level.rank, level.rank))
+        if community.shrinkage and not level.shared:
+            bends = log_tau[level.bends] if level.quadratic else None, community.prior.bend_precision
+            loadings = effects[:, columns].reshape(-1, level.rank).T.copy()
+            return cls(
+                loadings, log_tau[level.start : level.start + level.rank], community.shrinkage, nothing, 0, *bends
+            )
+        gamma = laws.gamma[community.free[:, level.start], columns].T.copy()
+        scatter = nothing if level.shared else community.prior.loading_scale * laws.precision[columns, columns]
+        degrees = 0 if level.shared else len(community.pooled_columns) + 1
+        return cls(gamma, np.log(laws.gamma_precision[columns]), _NORMAL, scatter, degrees)
+
+    def of_scale(self, factor: int, log_size: float) -> float:
+        """The gain, Jacobian included, as one factor's loadings grow and their precision, if learnt, follows."""
+        law = self.degrees * log_size + self.scatter[factor, factor] * np.expm1(-2 * log_size) / 2
+        if self.log_bend_tau is not None:  # bends grow as the square, and their tau follows
+            shape, rate = self.bend_prior
+            law += 4 * shape * log_size + rate * np.exp(self.log_bend_tau[factor]) * np.expm1(-4 * log_size)
+        return float(_scale_gain(self.loadings, factor, log_size, self.log_tau, self.prior) - law)
+
+    def mixer(self, rng: np.random.Generator, scatters: Floats, units: int) -> Floats:
+        """The matrix by which to multiply each unit's scores, after many moves. `log_tau` changes in place."""
+        rank = len(self.log_tau)
+        count = 3 * rank**2 * max(min(units, _MOVES) // (3 * rank**2), 2)
+        chances, mixer = np.array([rng.standard_normal(count), -rng.standard_exponential(count)]), np.eye(rank)
+        scores = scatters + self.scatter, mixer, float(units + self.degrees)
+        _moves(self.loadings, scores, self.log_tau, self.prior, chances)
+        return mixer
 
 
 def local_precisions(rng: np.random.Generator, loadings: Floats, log_tau: Floats, prior: Shrinkage) -> Floats:

@@ -25,6 +25,17 @@ class NormalPrior(NamedTuple):
     weight: Floats
     """(blocks,): each block's multiple of the common part."""
 
+    def log_density(self, values: Floats) -> Floats:
+        """Of each block, less its constant."""
+        deviations = values - self.mean
+        pulls = self.weight[:, None] * (deviations @ self.common) + self.diagonal * deviations
+        return np.asarray(np.einsum("bc,bc->b", pulls, deviations) / -2)
+
+    def precisions(self) -> Floats:
+        precisions = self.weight[:, None, None] * self.common
+        np.einsum("bcc->bc", precisions)[:] += self.diagonal
+        return precisions
+
 
 @compiled
 def _leap(

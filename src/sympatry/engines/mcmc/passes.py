@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from sympatry.arrays import Floats, Ints
+from sympatry.arrays import Floats, Ints, Mask
 from sympatry.families.kernel import SCORE, run_kernel
-from sympatry.model.community import Community, Level
+from sympatry.model.community import Community
+from sympatry.model.level import Level
 from sympatry.numerics.compiling import compiled, inlined
 from sympatry.numerics.elementary import like
 
@@ -21,19 +22,25 @@ def _four(design: Floats, first: int) -> tuple[Floats, Floats, Floats, Floats]:
 def _pass(
     kernels: Ints,
     wanted: int,
-    table: tuple[Floats, Floats, Floats, Floats, Floats],
+    table: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
     effects: Floats,
     values: Floats,
-    columns: tuple[int, int],
-    density: Floats,
-    gradient: Floats,
+    columns: tuple[int, int, int],
+    sums: tuple[Floats, Floats, Floats],
 ) -> None:
-    """Adds to the sums by row, for the scores in `columns`; or by species, if that range is empty."""
-    y, weight, extra, offset, design = table
+    """Adds to the density and gradient by row, for the first two `columns`; or by species, if that range is empty.
+
+    Local covariates are written into the design from the third of `columns` on. Scores are kept if there is room.
+    """
+    (y, weight, extra, local, offsets, design), (density, gradient, scores) = table, sums
     size, width = y.shape[1], effects.shape[1]
     eta, out, padded = np.empty(size, y.dtype), np.zeros((3, size), y.dtype), np.zeros(len(design), y.dtype)
-    cell_density, score, zero = out[0], out[1], like(offset[0], 0)
+    cell_density, score, zero = out[0], out[1], like(offsets[0, 0], 0)
     for j in range(len(y)):
+        offset = offsets[min(j, len(offsets) - 1)]
+        for v in range(len(local)):
+            for i in range(size):
+                design[columns[2] + v, i] = local[v, j, i]
         for c in range(width):
             padded[c] = effects[j, c]
         for c in range(0, width, 4):
@@ -55,11 +62,14 @@ def _pass(
             values[j],
             out,
         )
+        if len(scores):
+            for i in range(size):
+                scores[j, i] = score[i]
         if columns[1] > columns[0]:
             for c in range(columns[0], columns[1]):
-                sums, loading = gradient[c - columns[0]], padded[c]
+                by_row, loading = gradient[c - columns[0]], padded[c]
                 for i in range(size):
-                    sums[i] += loading * score[i]
+                    by_row[i] += loading * score[i]
             if wanted != SCORE:
                 for i in range(size):
                     density[i] += cell_density[i]
@@ -107,8 +117,10 @@ class Table:
         self.family, self.kernels = observations.family, observations.kernels
         self.precision = "float32" if self.family.suits_single_precision(observations.data) else "float64"
         y, extra = (_runs(part, self.precision, repeat=True) for part in (observations.y, observations.extra))
-        weight, offset = (_runs(part, self.precision) for part in (observations.weight, community.offset))
-        self.runs: list[tuple[Floats, Floats, Floats, Floats]] = list(zip(y, weight, extra, offset, strict=True))
+        local = np.empty((0, 1, community.rows)) if community.local is None else community.local
+        weight, local = (_runs(part, self.precision) for part in (observations.weight, local))
+        self.runs: list[tuple[Floats, Floats, Floats, Floats]] = list(zip(y, weight, extra, local, strict=True))
+        self.offset, self.local_columns = community.offset, community.local_columns
 
 
 class Likelihood:
@@ -117,6 +129,9 @@ class Likelihood:
     def __init__(self, table: Table, design: Floats) -> None:
         self.table, (self.width, self.rows) = table, design.shape
         self.designs = _runs(np.pad(design, ((0, -self.width % 4), (0, 0))), table.precision)
+        self.set_own(np.zeros((1, self.rows)))
+        self.included: Mask | None = None
+        """(species, columns): with selection, the effects that count."""
         self._known: tuple[Floats, Ints, Floats] | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -130,25 +145,61 @@ class Likelihood:
         return self._known[1:]
 
     def set_scores(self, level: Level, scores: Floats) -> None:
+        features = level.features(scores)
         for number, design in enumerate(self.designs):
-            index = level.index[number * _RUN : (number + 1) * _RUN]
-            design[level.columns, : len(index)] = scores.T.take(index, axis=1)
+            run = features[:, number * _RUN : (number + 1) * _RUN]
+            design[level.columns, : run.shape[1]] = run
+
+    def set_own(self, cells: Floats) -> None:
+        """What species' own group and field effects add to eta."""
+        self.own, self.offsets = cells, _runs(cells + self.table.offset, self.table.precision)
 
     def design(self) -> Floats:
-        return np.concatenate(self.designs, axis=1)[: self.width, : self.rows]
+        design = np.concatenate(self.designs, axis=1)[: self.width, : self.rows]
+        design[self.table.local_columns] = 0
+        return design
+
+    def counted(self, effects: Floats) -> Floats:
+        return effects if self.included is None else effects * self.included
+
+    def _run(
+        self, number: int, effects: Floats, theta: Floats, wanted: int, columns: slice, sums: list[Floats]
+    ) -> None:
+        kernels, values = self._kernels(theta)
+        table = *self.table.runs[number], self.offsets[number], self.designs[number]
+        places = columns.start, columns.stop, self.table.local_columns.start
+        density, gradient, scores = sums if len(sums) > 2 else (*sums, sums[1][:0])
+        _pass(kernels, wanted, table, self.counted(effects), values, places, (density, gradient, scores))
+
+    def _species_sums(self, effects: Floats) -> list[Floats]:
+        return [np.zeros(len(effects)), np.zeros((len(effects), len(self.designs[0])), self.table.precision)]
 
     def by_species(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
-        kernels, values = self._kernels(theta)
-        density, gradient = np.zeros(len(effects)), np.zeros((len(effects), len(self.designs[0])), self.table.precision)
-        for run, design in zip(self.table.runs, self.designs, strict=True):
-            _pass(kernels, wanted, (*run, design), effects, values, (0, 0), density, gradient)
-        return density, gradient[:, : self.width].astype(float)
+        sums = self._species_sums(effects)
+        for number in range(len(self.designs)):
+            self._run(number, effects, theta, wanted, slice(0, 0), sums)
+        return sums[0], self.counted(sums[1][:, : self.width].astype(float))
 
-    def by_unit(self, level: Level, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
-        (kernels, values), columns = self._kernels(theta), level.columns
+    def by_cell(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
+        """Each species' log-likelihood, and each cell's score."""
+        sums, runs = self._species_sums(effects), [np.empty_like(run[0]) for run in self.table.runs]
+        for number, scores in enumerate(runs):
+            self._run(number, effects, theta, wanted, slice(0, 0), [*sums, scores])
+        return sums[0], np.concatenate(runs, axis=1)[:, : self.rows]
+
+    def by_unit(
+        self, level: Level, scores: Floats, effects: Floats, theta: Floats, wanted: int
+    ) -> tuple[Floats, Floats]:
+        """At these scores, which stay in the design."""
+        self.set_scores(level, scores)
         density, gradient = np.zeros(level.size), np.zeros((level.size, level.rank))
-        for number, (run, design) in enumerate(zip(self.table.runs, self.designs, strict=True)):
-            by_row = np.zeros(design.shape[1]), np.zeros((level.rank, design.shape[1]), design.dtype)
-            _pass(kernels, wanted, (*run, design), effects, values, (columns.start, columns.stop), *by_row)
-            _add_to_units(level.index[number * _RUN : (number + 1) * _RUN], by_row, density, gradient)
+        multiples = level.multiples(scores).transpose(1, 2, 0) if level.has_features else None
+        for number, design in enumerate(self.designs):
+            by_row = [np.zeros(design.shape[1]), np.zeros(design[level.columns].shape, design.dtype)]
+            self._run(number, effects, theta, wanted, level.columns, by_row)
+            run, slopes = slice(number * _RUN, (number + 1) * _RUN), by_row[1]
+            if multiples is not None:
+                own = multiples[..., run]
+                slopes = (slopes[:, : own.shape[2]].reshape(own.shape) * own).sum(0).astype(design.dtype, order="C")
+            _add_to_units(level.index[run], (by_row[0], slopes), density, gradient)
         return density, gradient

@@ -20,6 +20,7 @@ class Signal:
         self.cumulative = self.chances.cumsum()[:-1]
 
     def move(self, rng: np.random.Generator, now: Correlation, deviations: Floats) -> Correlation:
+        """For the coefficients that share one rho."""
         species, size = deviations.shape
         scale, place = self.community.prior.spread_scale * np.eye(size), round(now.rho * (len(GRID) - 1))
 

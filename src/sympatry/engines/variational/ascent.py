@@ -1,15 +1,15 @@
 """Maximises the bound: sweeps of block steps, extrapolated by Anderson's method whenever that does better."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Shift
-from sympatry.engines.variational import steps
+from sympatry.engines.variational import levels, steps
 from sympatry.engines.variational.expectation import Expectation, Integrator
-from sympatry.engines.variational.population import Population, score_terms
+from sympatry.engines.variational.population import Population
 from sympatry.engines.variational.relatives import Relatives
 from sympatry.engines.variational.start import starts
 from sympatry.engines.variational.state import State
@@ -20,6 +20,7 @@ from sympatry.model.community import Community
 TOLERANCE = 3e-4
 MOST_SWEEPS = 1000
 _MEMORY = 8
+_STRUCTURED_SLACK = 0.01  # fields' parameters move by rules that are right only to first order
 _CELLS_FOR_STARTS = 10_000  # small tables have more local optima, and get this many cells' worth of starts
 
 
@@ -38,9 +39,7 @@ class _Anderson:
         self.moves: list[Floats] = []
 
     def extrapolate(self, before: State, after: State) -> State | None:
-        result = after.flat()
-        # A dispersion that the data hardly determine takes long, noisy steps, so theta is carried along but not heeded.
-        move = result - replace(before, theta=after.theta).flat()
+        result, move = after.flat(), after.heeded() - before.heeded()
         self.results, self.moves = [*self.results[-_MEMORY:], result], [*self.moves[-_MEMORY:], move]
         if len(self.moves) < 3:
             return None
@@ -59,6 +58,7 @@ class _Climb:
         self.integrator = Integrator(community, classic, np.full(community.species, 3))
         self.anderson = _Anderson()
         self.sweeps, self.gains = 0, [np.inf, np.inf]
+        self.slack = _STRUCTURED_SLACK * community.structured
         self.trusted = False
         """Whether the last guarded sweep needed no guard, so that only the end of the next need be checked."""
         self._move_to(start)
@@ -66,11 +66,11 @@ class _Climb:
     def _terms(self, at: Expectation, population: Population) -> tuple[float, float]:
         """The objective, and the bound within it."""
         state = at.state
-        levels = zip(state.scores, state.score_covariance, strict=True)
-        likelihood = at.by_species.sum() + sum(score_terms(*level).sum() for level in levels)
+        likelihood = at.by_species.sum() + state.score_terms
         species = population.species_terms(state).sum()
+        own = state.own.terms(state.covariance).sum() if state.own else 0
         objective = likelihood + species + population.penalty + population.gamma_term(state.gamma)
-        return float(objective), float(likelihood + species * self.community.pooled)
+        return float(objective), float(likelihood + (species if self.community.pooled else own))
 
     def _move_to(self, state: State) -> None:
         self.now = Expectation(self.integrator, state, species=True)
@@ -91,7 +91,7 @@ class _Climb:
         if tied:
             at = take(steps.for_tied(community, at, population), rows=True)
         for position, shift in enumerate(self.shifts):
-            at = take(steps.for_level(community, at, position, shift), rows=position + 1 < len(self.shifts))
+            at = take(levels.for_level(community, at, position, shift), rows=position + 1 < len(self.shifts))
         if community.dispersed:
             at = take(for_theta(self.integrator, at.state, population))
         self.trusted = all(whole) and self.sweeps > 0
@@ -103,7 +103,7 @@ class _Climb:
         if not community.own.all():
             state = steps.for_tied(community, self.now, population, state).whole()
         for position, shift in enumerate(self.shifts):
-            state = steps.for_level(community, Expectation(self.integrator, state, rows=True), position, shift).whole()
+            state = levels.for_level(community, Expectation(self.integrator, state, rows=True), position, shift).whole()
         return for_theta(self.integrator, state, population).whole() if community.dispersed else state
 
     def _sweep(self) -> None:
@@ -112,8 +112,8 @@ class _Climb:
         self.sweeps += 1
         if np.isfinite(swept.flat()).all():
             population = Population(self.community, swept)
-            floor = before - refreshed(start[0].state, swept) - 1e-10 * abs(before)
-            settled = steps.settle(self.community, swept, population, self.shifts)
+            floor = before - refreshed(start[0].state, swept) - 1e-10 * abs(before) - self.slack
+            settled = levels.settle(self.community, swept, population, self.shifts)
             leap = self.anderson.extrapolate(start[0].state, settled)
             if leap is not None:
                 np.clip(leap.theta, *self.community.observations.theta_range, out=leap.theta)
@@ -149,26 +149,17 @@ class _Climb:
             self.gains[-1] = max(self.gains[-1], abs(self.objective - before))
 
     def converged(self, tolerance: float) -> bool:
-        return max(self.gains[-2:]) < tolerance + 1e-11 * abs(self.objective)
+        return max(self.gains[-2:]) < tolerance + self.slack / 10 + 1e-11 * abs(self.objective)
 
     def run(self, tolerance: float, most_sweeps: int) -> None:
         while self.sweeps < most_sweeps and not self.converged(tolerance):
             self._sweep()
 
 
-def _on_principal_axes(community: Community, state: State) -> State:
-    for position, level in enumerate(community.levels):
-        loadings = state.effects[:, level.columns]
-        axes = np.linalg.eigh(loadings.T @ loadings)[1][:, ::-1]
-        signs = np.where(((loadings @ axes) ** 3).sum(0) < 0, -1, 1)
-        state = steps.transformed(community, state, position, axes * signs)
-    return state
-
-
 def maximise(community: Community, classic: bool = False, rough: bool = False) -> Optimum:
     """Climb from each start until the best is plain, and from that one to the top. A rough fit stops early."""
     shifts = [Shift(community, level) for level in community.levels]
-    most = int(np.clip(_CELLS_FOR_STARTS // community.observations.y.size, 1, 20))
+    most = int(np.clip(_CELLS_FOR_STARTS // community.observations.y.size, 1, 3 if community.structured else 20))
     # Trial points may overflow or leave the positive definite cone; their objective is then NaN and they are refused.
     with np.errstate(all="ignore"):
         climbs = [_Climb(community, classic, shifts, start) for start in starts(community, most)]
@@ -179,5 +170,5 @@ def maximise(community: Community, classic: bool = False, rough: bool = False) -
             best.borrow(Relatives(community, community.kinship), TOLERANCE)
         elif not rough:
             best.run(TOLERANCE, MOST_SWEEPS)
-    state = _on_principal_axes(community, best.now.state)
+    state = levels.on_principal_axes(community, best.now.state)
     return Optimum(state, best.bound, best.sweeps, best.converged(TOLERANCE), best.integrator)

@@ -3,7 +3,8 @@
 import numpy as np
 
 from sympatry.arrays import Floats, Mask
-from sympatry.engines.variational.population import RIDGE, Population
+from sympatry.engines.variational.fields import RIDGE
+from sympatry.engines.variational.population import Population
 from sympatry.model.community import Community, common_information
 from sympatry.numerics.batched import inverses
 

@@ -6,12 +6,15 @@ products of normals, and is taken as the normal with that mean and variance.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
+from sympatry.engines.variational.own_effects import OwnStep
 from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
+from sympatry.model.lattice import along_nodes
 from sympatry.numerics.batched import apply, triangle
 from sympatry.numerics.quadrature import nodes_needed
 
@@ -44,7 +47,7 @@ class Predictor:
 
     def __init__(self, community: Community, state: State) -> None:
         self.community, self.state = community, state
-        self.design = community.design(state.scores)
+        self.design = community.design(state.scores, state.score_covariance)
         self.factors = slice(len(community.covariates), None)
         self.pairs = triangle(community.width)
         first, second = self.pairs.first, self.pairs.second
@@ -52,13 +55,18 @@ class Predictor:
         # Factors come last, so their pairs end the packed triangle.
         self.factor_pairs = slice(int(np.searchsorted(first, self.factors.start)), None)
         spread = np.zeros_like(self.products[self.factor_pairs])
-        for level, covariance in zip(community.levels, state.score_covariance, strict=True):
-            inner = triangle(level.rank)
+        for level, scores, covariance in zip(community.levels, state.scores, state.score_covariance, strict=True):
+            inner = triangle(level.columns.stop - level.start)
             places = inner.pack(self.pairs.position[level.columns, level.columns]) - self.factor_pairs.start
-            spread[places] = inner.pack(covariance).T.take(level.index, axis=1)
+            if level.has_features:
+                spread[places] = inner.pack(level.feature_covariance(scores, covariance)).T
+            else:
+                spread[places] = inner.pack(covariance).T.take(level.index, axis=1)
         self.spread = spread
         self.covariance = self.pairs.pack(state.covariance)
         self.squares = (state.effects[:, first] * state.effects[:, second])[:, self.factor_pairs]
+        self.weighted_departures: Floats | None = None
+        """Of the last tile: its departures times the covariance of the effects."""
         self.second_moments = self.squares + self.covariance[:, self.factor_pairs]
 
     def moments(self, species: slice) -> tuple[Floats, Floats]:
@@ -67,7 +75,29 @@ class Predictor:
         variance = (self.second_moments[species] * self.pairs.times[self.factor_pairs]) @ self.spread
         if self.community.pooled:
             variance += (self.covariance[species] * self.pairs.times) @ self.products
+        if self.community.local is not None:
+            mean += self.community.local_effect(self.state.effects, species)
+        if own := self.state.own:
+            added = own.cell_moments(species)
+            mean, variance = mean + added[0], variance + added[1]
+        if self.community.pooled and (departures := self.departures(species)) is not None:
+            self.weighted_departures = departures @ self.state.covariance[species]
+            variance += np.einsum("jic,jic->ji", self.weighted_departures, departures + 2 * self.design.T)
         return mean, variance
+
+    def departures(self, species: slice) -> Floats | None:
+        """(species, rows, columns): how each species' design departs from the common one, as its own nodes follow."""
+        community, own = self.community, self.state.own
+        if own is not None:
+            leaning = along_nodes(own.lattice.to_units, -own.lean[species]).take(own.lattice.index, axis=1)
+            return community.in_columns(leaning, species)
+        shape = len(self.state.effects[species]), community.rows, community.width
+        return None if community.local is None else community.in_columns(np.zeros(shape), species)
+
+    def against(self, cells: Floats, species: slice) -> Floats:
+        """The sum over rows of cells times the slope of eta in each effect."""
+        departures, sums = self.departures(species), cells @ self.design.T
+        return np.asarray(sums if departures is None else sums + (cells[:, None] @ departures)[:, 0])
 
 
 class Integrator:
@@ -119,17 +149,26 @@ class Expectation:
             self.by_row += cells.density.sum(0)
             typical[tile] = _typical(variance, cells.curvature) if integrator.uses_nodes else 0
             if species:
-                self._species_sums.append(self._sum_over_rows(cells))
+                self._species_sums.append(self._sum_over_rows(cells, tile))
             if rows:
                 sums = self._sum_over_species(cells, tile)
                 self._row_sums = [a + b for a, b in zip(sums, self._row_sums, strict=True)] if tile.start else sums
         self.nodes_needed = np.maximum(nodes_needed(typical / community.observations.family.smoothness(state.theta)), 3)
 
-    def _sum_over_rows(self, cells: Cells) -> list[Floats]:
+    def _sum_over_rows(self, cells: Cells, tile: slice) -> list[Floats]:
         predictor = self.predictor
         curvature = cells.curvature @ predictor.products.T
         damping = cells.damping @ predictor.products.T if self.classic and self.pooled else curvature
-        return [cells.score @ predictor.design.T, curvature, damping, cells.damping @ predictor.spread.T]
+        sums, community = [cells.score @ predictor.design.T, curvature, damping], predictor.community
+        if community.local is not None:
+            sums[0][:, community.local_columns] += np.einsum("ji,vji->jv", cells.score, community.local[:, tile])
+            curvature += predictor.pairs.pack(community.local_information(cells.curvature, predictor.design, tile))
+        sums.append(cells.damping @ predictor.spread.T)
+        if own := self.state.own:
+            bends = np.maximum(cells.curvature, 0)
+            design = community.in_columns(np.tile(predictor.design.T, (len(bends), 1, 1)), tile)
+            sums += [own.lattice.total(part) for part in (cells.score, bends, bends[..., None] * design)]
+        return sums
 
     def _sum_over_species(self, cells: Cells, tile: slice) -> list[Floats]:
         predictor, state = self.predictor, self.state
@@ -140,11 +179,31 @@ class Expectation:
         if self.pooled:
             covariance = state.covariance[tile, predictor.factors]
             sums.append(covariance.reshape(len(covariance), -1).T @ cells.damping)
+        if predictor.weighted_departures is not None:
+            sums[0] -= np.einsum("ji,jih->hi", cells.damping, predictor.weighted_departures[..., predictor.factors])
         return sums
 
+    def _joined(self, part: slice) -> list[Floats]:
+        return [np.concatenate(tiles) for tiles in zip(*(sums[part] for sums in self._species_sums), strict=True)]
+
+    @cached_property
+    def own_step(self) -> OwnStep | None:
+        return self.state.own and OwnStep(self.state.own, *self._joined(slice(4, None)))
+
     def for_species(self) -> Derivatives:
-        predictor = self.predictor
-        gradient, curvature, damping, spread = (np.concatenate(part) for part in zip(*self._species_sums, strict=True))
+        """With each species' own nodes eliminated, and with the barrier that keeps its bends positive."""
+        predictor, community = self.predictor, self.predictor.community
+        gradient, curvature, damping, spread = self._joined(slice(4))
+        if self.own_step:
+            gradient, curvature = (
+                gradient - self.own_step.gradient,
+                curvature - predictor.pairs.pack(self.own_step.curvature),
+            )
+        if len(bends := community.bends):
+            gradient[:, bends] += community.barrier / self.state.effects[:, bends]
+            curvature[:, predictor.pairs.position[bends, bends]] += (
+                community.barrier / self.state.effects[:, bends] ** 2
+            )
         from_scores = np.zeros_like(curvature)
         from_scores[:, predictor.factor_pairs] = spread
         unpack = predictor.pairs.unpack

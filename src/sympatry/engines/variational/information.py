@@ -6,8 +6,9 @@ On a large table R keeps only the directions in which species act together; each
 is put back exactly, and the rest, of order 1 / species, is dropped.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy import linalg
@@ -74,9 +75,10 @@ class Information:
             tiles = derivatives.across(among)
             reach = np.asarray(sum(block.reshape(units.size, -1) @ _stacked(together[tile]) for tile, block in tiles))
         self.units = units.factor(among[1], derivatives.of_divergence())
-        if np.isnan(self.units.log_determinant):
+        if np.isnan(self.units.log_determinants[0]):
             raise np.linalg.LinAlgError
         blocks, left_out = among[0] + np.tril(among[0], -1).swapaxes(1, 2), np.zeros_like(among[0])
+        blocks += derivatives.beside_cells()
         if exact:
             coupling = self.units.whiten(across).reshape(units.size, species * width).T
             if units.size > species * width:
@@ -133,12 +135,12 @@ class Information:
 
         # Turning scores and loadings together changes nothing, so the angles are pinned.
         self.rotation_volume = 0.0
-        for level in community.latent_levels:
-            for a, b in combinations(range(level.columns.start, level.columns.stop), 2):
-                turn = state.effects[:, b] @ coupling[:, a] - state.effects[:, a] @ coupling[:, b]
-                common += np.outer(turn, turn) / (turn @ turn + 1e-100)
-                stiffness = self._stiffness(a, b)
-                self.rotation_volume += float(np.log1p(turn @ turn / (stiffness + 1 / np.pi))) / 2
+        for generator, is_turn in self._generators():
+            turn = np.einsum("jc,jcf->f", state.effects @ generator, coupling[:, :width])
+            common += np.outer(turn, turn) / (turn @ turn + 1e-100)
+            self.rotation_volume += (
+                is_turn * float(np.log1p(turn @ turn / (self._stiffness(generator) + 1 / np.pi))) / 2
+            )
 
         schur = np.block([[system.schur, mixed.T], [mixed, common]])
         response = np.concatenate([system.response, follows], axis=2)
@@ -160,10 +162,23 @@ class Information:
         self.free_count = len(system.schur)
         self._schur_root = lower
 
-    def _stiffness(self, a: int, b: int) -> float:
+    def _generators(self) -> Iterator[tuple[Floats, bool]]:
+        """Changes of the effects that scores can undo at no cost: turns, or for scores with no prior any mixing."""
+        for position, level in enumerate(self.community.levels):
+            law, factors = self.state.fields.get(position), range(level.rank)
+            unscaled = law is not None and law.spread.all_flat
+            for a, b in product(factors, factors) if unscaled else combinations(factors, 2):
+                if level.quadratic and a != b:
+                    continue
+                matrix, generator = np.zeros((level.rank,) * 2), np.zeros((self.community.width,) * 2)
+                matrix[b, a] = -(not unscaled)
+                matrix[a, b] = 1
+                generator[level.columns, level.columns] = level.expanded(matrix)
+                generator[level.bends] *= 2
+                yield generator, not unscaled
+
+    def _stiffness(self, generator: Floats) -> float:
         """How much the species' law resists turning two factors' loadings."""
-        generator = np.zeros((self.community.width,) * 2)
-        generator[a, b], generator[b, a] = 1, -1
         speed, deviations = self.state.effects @ generator, self.population.deviations(self.state)
         precision = self.population.precision
         return float(abs(np.sum(speed @ precision * speed) + np.sum(deviations @ precision * (speed @ generator))))
@@ -192,7 +207,7 @@ class Information:
         return float(apart - np.linalg.slogdet(rest @ rest.T)[1]) / 2 + self.rotation_volume
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Floats, list[Floats]]:
-        """Joint draws, along the first axis, of the errors in species' parameters and in scores."""
+        """Joint draws, along the first axis, of the errors in species' parameters and in scores or nodes."""
         common = rng.standard_normal((len(self.root), count))
         own_root = np.linalg.inv(inverse_roots(self.within + self._padding())) * (self.within[0].diagonal() > 0)
         species = self.loadings @ common + own_root @ rng.standard_normal((*own_root.shape[:2], count))

@@ -1,6 +1,6 @@
 """The marginal log-likelihood at a fit, with the scores (and, with pooling, the species' deviations) integrated out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -9,16 +9,16 @@ from scipy.special import logsumexp
 
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.variational.ascent import Optimum
-from sympatry.engines.variational.expectation import Expectation
+from sympatry.engines.variational.expectation import Expectation, Integrator
+from sympatry.engines.variational.fields import PINNED
 from sympatry.engines.variational.information import Information
-from sympatry.engines.variational.population import score_terms
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.unit_system import UnitSystem
-from sympatry.families.kernel import DENSITY
+from sympatry.families.kernel import CURVATURE, DENSITY
 from sympatry.model.community import Community
 from sympatry.numerics.batched import log_determinants, outers
+from sympatry.numerics.factor_stack import FactorStack
 from sympatry.numerics.quadrature import normal_rule
-from sympatry.numerics.sparse import Factor
 
 _SIZES = (31, 21, 15, 11, 9, 7, 5, 3)
 _MOST_POINTS = 1000
@@ -26,46 +26,86 @@ _MOST_WORK = 1e9  # cells times points, beyond which a coarser rule is taken
 
 
 class _Scores:
-    """The joint density of the table and of all scores, held in one vector, at fixed effects."""
+    """The joint density of the table and of all scores or nodes, held in one vector, at fixed effects.
 
-    def __init__(self, community: Community, state: State) -> None:
-        self.community, self.state = community, state
-        self.system = UnitSystem(community, [level.rank for level in community.levels])
-        self.normaliser = float(community.observations.normaliser(state.theta).sum())
+    Species' own nodes stay under their variational law. Nodes with no prior are pinned at their estimates.
+    """
 
-    def _etas(self, scores: Floats) -> Iterator[tuple[slice, Floats]]:
-        design = np.concatenate([self.community.covariates, scores[self.system.of_rows].T])
-        for tile in self.community.observations.tiles():
-            yield tile, self.state.effects[tile] @ design + self.community.offset
+    def __init__(self, integrator: Integrator, state: State) -> None:
+        self.community, self.state, self.integrator = integrator.community, state, integrator
+        levels, laws = self.community.levels, state.fields
+        constrained = [position in laws and not laws[position].spread.all_flat for position in range(len(levels))]
+        self.system = UnitSystem(self.community, [level.rank for level in levels], constrained)
+        self.normaliser = float(self.community.observations.normaliser(state.theta).sum())
+        self.normaliser += float(state.own.terms(state.covariance).sum()) if state.own else 0
+        self.start, self.centre = np.zeros((2, self.system.size))
+        self.priors: list[Floats] = [np.tile(np.eye(level.rank), (level.size, 1, 1)) for level in levels]
+        for position, places in enumerate(self.system.places):
+            law = laws.get(position)
+            self.start[places] = law.nodes[0] if law else state.scores[position]
+            if law:
+                pinned = law.spread.lattice.flat & law.spread.flat
+                self.priors[position] = law.spread.prior[0].copy()
+                self.priors[position][law.spread.lattice.diagonal[pinned]] = PINNED
+                self.centre[places[pinned]] = self.start[places[pinned]]
+                self.normaliser += (law.spread.log_determinants.sum() + places[pinned].size * np.log(PINNED)) / 2
+
+    def _by_level(self, scores: Floats) -> list[Floats]:
+        levels = zip(self.community.levels, self.system.places, strict=True)
+        return [
+            level.lattice.to_units @ scores[places] if level.lattice else scores[places] for level, places in levels
+        ]
+
+    def _cells(self, scores: Floats, wanted: int) -> Iterator[tuple[slice, Sequence[Floats]]]:
+        community, state, own = self.community, self.state, self.state.own
+        design = community.design(self._by_level(scores))
+        for tile in community.observations.tiles():
+            eta = state.effects[tile] @ design + community.offset
+            if community.local is not None:
+                eta += community.local_effect(state.effects, tile)
+            if own is None:
+                yield tile, list(community.observations.at(eta, state.theta, tile, wanted))
+                continue
+            mean, variance = own.cell_moments(tile)
+            yield tile, community.observations.expected(eta + mean, variance, state.theta, self.integrator.nodes, tile)
 
     def by_row(self, scores: Floats) -> Floats:
-        at = self.community.observations.at
-        return np.asarray(sum(at(eta, self.state.theta, tile, DENSITY)[0].sum(0) for tile, eta in self._etas(scores)))
+        return np.asarray(sum(cells[0].sum(0) for _, cells in self._cells(scores, DENSITY)))
 
-    def _value(self, scores: Floats) -> float:
-        return float(self.by_row(scores).sum() - scores @ scores / 2)
+    def _pull(self, scores: Floats) -> Floats:
+        pull = scores - self.centre
+        for position, law in self.state.fields.items():
+            places = self.system.places[position]
+            pull[places] = law.spread.times(pull[places][None], self.priors[position][None])[0]
+        return pull
 
-    def _newton(self, scores: Floats) -> tuple[Floats, Factor]:
-        loadings, places = self.state.effects[:, len(self.community.covariates) :], self.system.of_rows
-        gradient, curvature = np.zeros(places.shape), np.zeros((*places.shape, places.shape[1]))
-        for tile, eta in self._etas(scores):
-            _, score, bend = self.community.observations.at(eta, self.state.theta, tile)
+    def value(self, scores: Floats) -> float:
+        return float(self.by_row(scores).sum() - (scores - self.centre) @ self._pull(scores) / 2)
+
+    def _newton(self, scores: Floats) -> tuple[Floats, FactorStack]:
+        community, places = self.community, self.system.of_rows
+        loadings = self.state.effects[:, len(community.covariates) :]
+        gradient, curvature = (
+            np.zeros((community.rows, loadings.shape[1])),
+            np.zeros((community.rows, *outers(loadings).shape[1:])),
+        )
+        for tile, (_, score, bend) in self._cells(scores, CURVATURE):
             gradient += score.T @ loadings[tile]
             curvature += np.tensordot(bend, outers(loadings[tile]), (0, 0))
-        identities: list[Floats] = [np.tile(np.eye(level.rank), (level.size, 1, 1)) for level in self.community.levels]
-        factor = self.system.factor(self.community.observations.safe(curvature), identities)
-        return factor.solve(np.bincount(places.ravel(), gradient.ravel(), len(scores)) - scores), factor
+        columns = np.concatenate([np.empty(0, int), *self.system.columns]) - len(community.covariates)
+        loads, curvature = self.system.loads(self._by_level(scores)), community.observations.safe(curvature)
+        factor = self.system.factor(curvature[:, columns[:, None], columns] * outers(loads), self.priors)
+        gradient = np.bincount(places.ravel(), (gradient[:, columns] * loads).ravel(), len(scores))
+        return factor.solve(gradient - self._pull(scores)), factor
 
-    def mode(self) -> tuple[Floats, Factor]:
-        scores = np.zeros(self.system.size)
-        for places, values in zip(self.system.places, self.state.scores, strict=True):
-            scores[places] = values
+    def mode(self) -> tuple[Floats, FactorStack]:
+        scores = self.start.copy()
         for _ in range(100):
             step, factor = self._newton(scores)
-            if np.abs(step).max(initial=0) < 1e-8:
+            if not np.abs(step).max(initial=0) > 1e-8:
                 break
-            floor = self._value(scores) - 1e-6
-            while self._value(scores + step) < floor:
+            floor = self.value(scores) - 1e-6
+            while self.value(scores + step) < floor:
                 step /= 2
             scores += step
         return scores, factor
@@ -86,7 +126,7 @@ def _parents(community: Community, finest_first: list[int]) -> list[Ints] | None
     return parents
 
 
-def _quadrature(joint: _Scores, mode: Floats, factor: Factor, parents: list[Ints], size: int) -> float:
+def _quadrature(joint: _Scores, mode: Floats, factor: FactorStack, parents: list[Ints], size: int) -> float:
     """Nested Gauss-Hermite rules, in the coordinates that make Laplace's approximation standard normal."""
     order, (nodes, weights) = joint.system.finest_first, normal_rule(size)
     log_weights = np.log(weights) + nodes**2 / 2
@@ -106,18 +146,23 @@ def _quadrature(joint: _Scores, mode: Floats, factor: Factor, parents: list[Ints
     return float(integrate(len(order) - 1, mode).sum())
 
 
-def log_likelihood(community: Community, state: State) -> tuple[float, str]:
+def log_likelihood(integrator: Integrator, state: State) -> tuple[float, str]:
     """With the scores integrated out, at the species' estimates; and how it was computed."""
-    joint = _Scores(community, state)
+    joint, community = _Scores(integrator, state), integrator.community
     mode, factor = joint.mode()
-    rest = joint.normaliser - factor.log_determinant / 2
-    dimensions, parents = joint.system.of_rows.shape[1], _parents(community, joint.system.finest_first)
+    rest = joint.normaliser - float(factor.log_determinants[0]) / 2
+    dimensions, parents = sum(level.rank for level in community.levels), None
+    if not state.fields:
+        parents = _parents(community, joint.system.finest_first)
     points = min(_MOST_POINTS, max(_MOST_WORK / community.observations.y.size, 27))
     size = next((size for size in _SIZES if size**dimensions <= points), 1)
-    exact = not dimensions or community.observations.family.is_normal
+    exact = not dimensions or (community.observations.family.is_normal and not len(community.bends))
+    bounded = "; species' own effects by their bound" * (state.own is not None)
     if exact or parents is None or size == 1:
-        return float(joint.by_row(mode).sum() - mode @ mode / 2 + rest), "exact" if exact else "Laplace"
-    return _quadrature(joint, mode, factor, parents, size) + rest, f"adaptive quadrature, {size} nodes a factor"
+        return joint.value(mode) + rest, ("exact" if exact else "Laplace") + bounded
+    return _quadrature(
+        joint, mode, factor, parents, size
+    ) + rest, f"adaptive quadrature, {size} nodes a factor{bounded}"
 
 
 def pooled_log_likelihood(optimum: Optimum, information: Information) -> tuple[float, str]:
@@ -126,10 +171,10 @@ def pooled_log_likelihood(optimum: Optimum, information: Information) -> tuple[f
     The second is Laplace's volume over all species' deviations together against that of their independent normals.
     """
     community, state = information.community, optimum.state
-    given_species, how = log_likelihood(community, state)
     certain = replace(state, covariance=np.zeros_like(state.covariance))
+    given_species, how = log_likelihood(optimum.integrator, certain)
     scores_bound = Expectation(optimum.integrator, certain).by_species.sum()
-    scores_bound += sum(score_terms(*level).sum() for level in zip(state.scores, state.score_covariance, strict=True))
+    scores_bound += state.score_terms + (certain.own.terms(certain.covariance).sum() if certain.own else 0)
     independent = log_determinants(state.covariance + np.diag(~community.own)).sum()
     independent += information.population.theta.log_determinant(state)
     gaps = given_species - scores_bound + information.log_volume() - independent / 2

@@ -6,6 +6,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.variational.expectation import second_moment
+from sympatry.engines.variational.fields import RIDGE, shape_prior
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.theta_law import ThetaLaw
 from sympatry.model.community import Community
@@ -13,14 +14,6 @@ from sympatry.numerics.batched import apply, inverse_roots, log_determinants
 
 EXTRA_SPECIES = 1.0
 """The deviations' covariance is estimated as if this many more species had the prior's scale as their scatter."""
-RIDGE = 1e-6
-"""The precision of an effect that has no prior. It keeps a separated species finite and changes nothing else."""
-
-
-def score_terms(scores: Floats, covariance: Floats) -> Floats:
-    """Minus each unit's divergence from the standard normal."""
-    size = np.einsum("gh,gh->g", scores, scores) + np.einsum("ghh->g", covariance)
-    return np.asarray((log_determinants(covariance) - size + scores.shape[1]) / 2)
 
 
 class Population:
@@ -34,8 +27,12 @@ class Population:
         self.theta = ThetaLaw(community, state)
         self.covariance = np.eye(community.width) / RIDGE
         flat = community.flat and not community.pooled
-        self.gamma_precision = np.full(community.width, RIDGE) if flat else community.gamma_precision
-        self.penalty = self.theta.penalty
+        self.gamma_precision = np.full(community.width, RIDGE) if flat else community.gamma_precision.copy()
+        self.gamma_precision[community.selected_columns] = 1
+        self.penalty = self.theta.penalty + (state.own.penalty(community) if state.own else 0)
+        self.penalty += sum(
+            shape_prior(law.spread.lattice, law.spread.free[0])[0].sum() for law in state.fields.values()
+        )
         self.by_species: Floats
         """The prior precision of a species' deviations: `precision`, or with a tree one matrix for each species."""
         if community.pooled:
@@ -48,9 +45,11 @@ class Population:
         own, scales = community.own, community.spread_scales
         scatter = second_moment(self.deviations(state), state.covariance)
         self.covariance = np.eye(community.width)
-        for columns in (slice(0, community.specific), *(level.columns for level in community.latent_levels)):
+        for columns in (slice(0, community.specific), *(level.linear for level in community.latent_levels)):
             block = scatter[columns, columns] + np.diag(scales[columns])
             self.covariance[columns, columns] = block / (species + EXTRA_SPECIES)
+        bends = community.bends
+        self.covariance[bends, bends] = (scatter[bends, bends] + scales[bends]) / (2 * species + EXTRA_SPECIES)
         if state.cavity:
             self.covariance[: community.specific, : community.specific] = state.cavity.spread
         root = inverse_roots(self.covariance[None])[0]
@@ -92,6 +91,11 @@ class Population:
             entropy = log_determinants(state.covariance + np.diag(~self.community.own))
             trace = (state.covariance * self.by_species).sum((1, 2))
             terms += (entropy - trace) / 2 + self.log_normaliser
+        if len(bends := self.community.bends):
+            scales = np.sqrt(2 * np.pi * self.precision[bends, bends]) if self.community.pooled else 1
+            terms += self.community.barrier * np.log(state.effects[:, bends] * scales).sum(1)
+        if state.own:
+            terms += state.own.terms(state.covariance)
         return terms + self.theta.terms(state)
 
     def gamma_term(self, gamma: Floats) -> float:

@@ -38,14 +38,15 @@ class NodeSystem:
 class Nodes:
     """The nodes' normal law, once each species' deviation from its node is eliminated."""
 
-    def __init__(self, layout: NodeSystem, system: Elimination, rho: float, precision: Floats) -> None:
+    def __init__(self, layout: NodeSystem, system: Elimination, rho: Floats, precision: Floats) -> None:
         self.layout, self.kinship, size = layout, layout.kinship, layout.size
-        self.reach = self.kinship.reach(rho)[:, None, None]
+        self.reach = self.kinship.reach(rho)[..., None]
+        self.reaches = self.reach * self.reach.swapaxes(1, 2)
         self.information = system.reduced[:, :size, :size]
-        self.response = system.follow[:, :, :size] * self.reach
+        self.response = system.follow[:, :, :size] * self.reach.swapaxes(1, 2)
         """(species, columns, coefficients): how a species' effects follow its node."""
         blocks = self.kinship.tree.precision[:, None, None] * precision
-        blocks[layout.diagonal] += self.kinship.total(self.reach**2 * self.information)
+        blocks[layout.diagonal] += self.kinship.total(self.reaches * self.information)
         values = np.zeros(len(layout.pattern.row))
         values[layout.places] = blocks
         self.factor = Factor(layout.pattern, values)
@@ -86,14 +87,19 @@ class Relatives:
         self.layout = NodeSystem(kinship, self.size)
 
     def eliminate(
-        self, information: Floats, population: Population, rho: float, precision: Floats, patterns: Floats | None = None
+        self,
+        information: Floats,
+        population: Population,
+        rho: Floats,
+        precision: Floats,
+        patterns: Floats | None = None,
     ) -> tuple[Elimination, Nodes]:
-        given_node = population.with_coefficients(precision / self.kinship.spread(rho)[:, None, None])
+        given_node = population.with_coefficients(precision / self.kinship.spread(rho)[..., None])
         system = Elimination(self.community, information, given_node, patterns)
         return system, Nodes(self.layout, system, rho, precision)
 
     def _solve(
-        self, state: State, slopes: Derivatives, population: Population, rho: float, precision: Floats
+        self, state: State, slopes: Derivatives, population: Population, rho: Floats, precision: Floats
     ) -> _Solution:
         community, size = self.community, self.size
         system, nodes = self.eliminate(slopes.curvature, population, rho, precision)
@@ -118,11 +124,11 @@ class Relatives:
         gamma = state.gamma.copy()
         gamma[1:, :size] += step.reshape(-1, size)
         means = nodes.values(whitened @ np.r_[-step, 1][:, None])[..., 0]
-        moves = design @ step + nodes.reach[:, 0] * means[self.kinship.tree.node]
+        moves = design @ step + nodes.reach[..., 0] * means[self.kinship.tree.node]
         return _Solution(float(evidence) / 2, gamma, nodes, means, moves, forces, alone, system)
 
     def _next_spread(
-        self, at: _Solution, rho: float, spread: Floats, node_covariances: tuple[Floats, Floats]
+        self, at: _Solution, rho: Floats, spread: Floats, node_covariances: tuple[Floats, Floats]
     ) -> Floats:
         """MacKay's update of V: the scatter of the means, over the number of them that the data determine."""
         tree, size, (between, at_tips) = self.kinship.tree, self.size, node_covariances
@@ -130,13 +136,12 @@ class Relatives:
         residuals = (at.forces - apply(at.nodes.information, at.moves)) @ spread  # deviations, over their spread
         spreads, lag = self.kinship.spread(rho), at.nodes.response[:, :size] - at.nodes.reach * np.eye(size)
         scatter = (weights[:, None] * at.node_means[tree.first]).T @ at.node_means[tree.second]
-        scatter = scatter + scatter.T + (spreads[:, None] * residuals).T @ residuals
+        scatter = scatter + scatter.T + (spreads * residuals).T @ residuals
         doubt = np.tensordot(weights, between, 1)
-        doubt = (
-            doubt
-            + doubt.T
-            + np.tensordot(1 / spreads, at.system.within[:, :size, :size] + lag @ at_tips @ lag.swapaxes(1, 2), 1)
-        )
+        at_species = at.system.within[:, :size, :size] + lag @ at_tips @ lag.swapaxes(1, 2)
+        doubt = doubt + doubt.T + (at_species / spreads[..., None]).sum(0)
+        if self.community.signal_by_column:
+            scatter, doubt = np.diag(scatter.diagonal()), np.diag(doubt.diagonal())
         root = np.linalg.cholesky(spread)
         inverse, count = np.linalg.inv(root), len(spreads) + self.kinship.nodes + EXTRA_SPECIES
         values, axes = np.linalg.eigh(count * np.eye(size) - inverse @ doubt @ inverse.T)
@@ -146,26 +151,30 @@ class Relatives:
     def refreshed(self, state: State, slopes: Derivatives, population: Population) -> State:
         """The state with gamma and the cavities at their best, and with rho and V a step nearer theirs."""
         size, old = self.size, state.cavity
-        rho, spread = (old.next_rho, old.next_spread) if old else (0.3, population.covariance[:size, :size])
-        precision, odds = np.linalg.inv(spread), logit(rho)
-        below, at, above = (
-            self._solve(state, slopes, population, float(expit(odds + move)), precision)
-            for move in (-_LOGIT_STEP, 0, _LOGIT_STEP)
+        rho, spread = np.full(1, 0.3), population.covariance[:size, :size]
+        if old:
+            rho, spread = old.next_rho, old.next_spread
+        elif self.community.signal_by_column:
+            rho, spread = rho.repeat(size), np.diag(spread.diagonal())
+        precision, odds, moves = np.linalg.inv(spread), logit(rho), _LOGIT_STEP * np.eye(len(rho))
+        at = self._solve(state, slopes, population, rho, precision)
+        below, above = (
+            np.array([self._solve(state, slopes, population, moved, precision).evidence for moved in expit(side)])
+            for side in (odds - moves, odds + moves)
         )
-        slope = (above.evidence - below.evidence) / (2 * _LOGIT_STEP)
-        bend = (2 * at.evidence - above.evidence - below.evidence) / _LOGIT_STEP**2
-        next_rho = float(expit(np.clip(odds + slope / max(bend, abs(slope), 1e-9), -_LOGIT_LIMIT, _LOGIT_LIMIT)))
+        slope, bend = (above - below) / (2 * _LOGIT_STEP), (2 * at.evidence - above - below) / _LOGIT_STEP**2
+        next_rho = expit(np.clip(odds + slope / np.maximum(bend, np.abs(slope) + 1e-9), -_LOGIT_LIMIT, _LOGIT_LIMIT))
 
         # Each species' own likelihood is taken back out of the law of its prior mean.
         covariances, information = at.nodes.covariances(), at.nodes.information
-        doubt = at.nodes.reach**2 * covariances[1]
+        doubt = at.nodes.reaches * covariances[1]
         removal = np.eye(size) - doubt @ information
         both = np.linalg.solve(
             removal, np.concatenate([doubt, (at.moves - apply(doubt, at.forces))[..., None]], axis=2)
         )
         moves, left = both[..., -1], at.forces - apply(information, both[..., -1])
         means = (self.community.traits @ (state.gamma - at.gamma))[:, :size] + moves
-        precisions = inverses(both[..., :-1] + self.kinship.spread(rho)[:, None, None] * spread)
+        precisions = inverses(both[..., :-1] + self.kinship.spread(rho)[..., None] * spread)
 
         # The tree's evidence, less that of each species under its cavity, completes the bound.
         apart = (
@@ -174,7 +183,7 @@ class Relatives:
         gamma_term = population.gamma_term(at.gamma * (np.arange(self.community.width) < size))
         gap = at.evidence - gamma_term - at.alone - apart / 2
         # At a limit the evidence still has a slope, which bounds rho as an exponential density would.
-        rho_se = min(rho * (1 - rho) / np.sqrt(max(bend + (1 - 2 * rho) * slope, 1e-300) + slope**2), 0.5)
+        rho_se = np.minimum(rho * (1 - rho) / np.sqrt(np.maximum(bend + (1 - 2 * rho) * slope, 1e-300) + slope**2), 0.5)
         next_spread = self._next_spread(at, rho, spread, covariances)
-        cavity = Cavity(means, precisions, spread, rho, float(rho_se), float(gap), next_spread, next_rho)
+        cavity = Cavity(means, precisions, spread, rho, rho_se, float(gap), next_spread, next_rho)
         return replace(state, gamma=at.gamma, cavity=cavity)

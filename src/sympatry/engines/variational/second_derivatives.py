@@ -1,7 +1,8 @@
 """Minus the Hessian of the expected log-likelihood, among species' parameters, among units', and across.
 
 A species' parameters are its effects and then theta. A unit's are its scores and then the triangle of their
-covariance. A cell depends on them through the mean and the variance of eta, so each entry is the chain rule on those.
+covariance; a level with a lattice or features has only its means. A cell depends on them through the mean and the
+variance of eta, so each entry is the chain rule on those.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
-from sympatry.engines.variational.expectation import Integrator, Predictor
+from sympatry.engines.variational.expectation import Expectation, Integrator, Predictor
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.theta import cell_slopes
 from sympatry.engines.variational.unit_system import UnitSystem
@@ -24,6 +25,8 @@ class _Rows(NamedTuple):
     spread: Floats
     """(rows, factors, factors): the covariance of the row's scores."""
     places: Ints
+    loads: Floats
+    """(rows, parameters): how fast a score or a node moves its column."""
     first: Ints
     """For each of a row's unit parameters, its column of the design; for a covariance, the first of two."""
     second: Ints
@@ -32,16 +35,19 @@ class _Rows(NamedTuple):
 
 @compiled
 def _accumulate(
-    rows: _Rows, effects: Floats, covariance: Floats, cells: Floats, among: tuple[Floats, Floats], across: Floats
+    rows: _Rows, species: tuple[Floats, Floats, Floats], cells: Floats, among: tuple[Floats, Floats], across: Floats
 ) -> None:
     """`cells` is (5 + 2 slots, species, rows): the derivatives named below. Empty blocks `among` are skipped."""
-    among_species, among_rows = among
+    (effects, covariance, departures), (among_species, among_rows) = species, among
     width, factors, count = effects.shape[1], rows.spread.shape[1], len(rows.first)
     fixed, slots = width - factors, across.shape[2] - width
     species_variance, unit_mean, unit_variance = np.zeros(width), np.zeros(count), np.zeros(count)
     for i in range(len(rows.design)):
-        design = rows.design[i]
+        design, loads = rows.design[i].copy(), rows.loads[i]
         for j in range(len(effects)):
+            if len(departures):
+                for c in range(width):
+                    design[c] = rows.design[i, c] + departures[j, i, c]
             score, damping, mean_mean = cells[0, j, i], cells[1, j, i], cells[2, j, i]
             mean_variance, variance_variance = cells[3, j, i], cells[4, j, i]
             for h in range(factors):
@@ -56,7 +62,7 @@ def _accumulate(
                     total = 0.0
                     for c in range(width):
                         total += covariance[j, a, c] * design[c]
-                    unit_mean[u], unit_variance[u] = effects[j, a], 2 * total
+                    unit_mean[u], unit_variance[u] = loads[u] * effects[j, a], loads[u] * 2 * total
                 else:
                     unit_variance[u] = times * (effects[j, a] * effects[j, b] + covariance[j, a, b])
                 on_mean = mean_mean * unit_mean[u] + mean_variance * unit_variance[u]
@@ -68,7 +74,7 @@ def _accumulate(
                     theta_mean, theta_variance = cells[5 + 2 * t, j, i], cells[6 + 2 * t, j, i]
                     across[place, j, width + t] += theta_mean * unit_mean[u] + theta_variance * unit_variance[u]
                 if b < 0:
-                    across[place, j, a] -= score
+                    across[place, j, a] -= loads[u] * score
                 else:
                     across[place, j, a] += damping * times / 2 * effects[j, b]
                     across[place, j, b] += damping * times / 2 * effects[j, a]
@@ -76,7 +82,7 @@ def _accumulate(
                     for v in range(u + 1):
                         among_rows[i, v, u] += on_mean * unit_mean[v] + on_variance * unit_variance[v]
                         if b < 0 and rows.second[v] < 0:
-                            among_rows[i, v, u] += damping * covariance[j, a, rows.first[v]]
+                            among_rows[i, v, u] += damping * loads[u] * loads[v] * covariance[j, a, rows.first[v]]
             if len(among_species):
                 for c in range(width):
                     on_mean = mean_mean * design[c] + mean_variance * species_variance[c]
@@ -100,13 +106,15 @@ class SecondDerivatives:
         self.width = community.width + state.theta.shape[1]
         first: list[int] = []
         second: list[int] = []
-        for level in community.levels:
-            start, pairs = level.columns.start, triangle(level.rank)
-            first += [*range(start, level.columns.stop), *(start + pairs.first)]
-            second += [*[-1] * level.rank, *(start + pairs.second)]
-        self.units = UnitSystem(community, [level.rank * (level.rank + 3) // 2 for level in community.levels])
+        widths = [level.rank * (level.rank + 3) // 2 if level.plain else level.rank for level in community.levels]
+        self.units = UnitSystem(community, widths)
+        for level, columns in zip(community.levels, self.units.columns, strict=True):
+            pairs = triangle(level.rank * level.plain)
+            first += [*columns, *(level.start + pairs.first)]
+            second += [*[-1] * len(columns), *(level.start + pairs.second)]
         spread = triangle(community.width - len(community.covariates)).unpack(predictor.spread.T)
-        self.rows = _Rows(predictor.design.T.copy(), spread, self.units.of_rows, *np.array([first, second], int))
+        places = self.units.of_rows, self.units.loads(state.scores), *np.array([first, second], int)
+        self.rows = _Rows(predictor.design.T.copy(), spread, *places)
 
     def _cells(self, tile: slice) -> Floats:
         integrator, theta = self.integrator, self.state.theta
@@ -127,13 +135,39 @@ class SecondDerivatives:
         for tile in self.integrator.community.observations.tiles(2**14):
             block = np.zeros((self.units.size, len(state.effects[tile]), self.width))
             wanted = (among[0][tile], among[1]) if among else (nothing, nothing)
-            _accumulate(self.rows, state.effects[tile], state.covariance[tile], self._cells(tile), wanted, block)
+            departures = self.predictor.departures(tile)
+            species = state.effects[tile], state.covariance[tile], nothing if departures is None else departures
+            _accumulate(self.rows, species, self._cells(tile), wanted, block)
             yield tile, block
 
+    def beside_cells(self) -> Floats:
+        """What species' blocks get from the prior of their own nodes, and from the barrier on their bends."""
+        community, state = self.integrator.community, self.state
+        blocks, bends = np.zeros((community.species, self.width, self.width)), community.bends
+        blocks[:, : community.width, : community.width] = state.own.stiffness if state.own else 0
+        blocks[:, bends, bends] += community.barrier / state.effects[:, bends] ** 2
+        return blocks
+
+    def _of_means(self, position: int) -> Floats:
+        """The prior's part for a level that has only its means, and what the bend of quadratic columns adds."""
+        community, law = self.integrator.community, self.state.fields.get(position)
+        level = community.levels[position]
+        if law:
+            return np.asarray(law.spread.prior[0])
+        blocks = np.tile(np.eye(level.rank), (level.size, 1, 1))
+        if level.quadratic and self.observed:
+            slopes = Expectation(self.integrator, self.state, rows=True).for_rows().gradient
+            bends = slopes[:, np.arange(level.bends.start, level.bends.stop) - len(community.covariates)]
+            blocks += 2 * level.total(bends)[:, None] * np.eye(level.rank)
+        return blocks
+
     def of_divergence(self) -> list[Floats]:
-        """Each unit's block from its divergence from the standard normal."""
+        """Each unit's block from its divergence from the prior."""
         blocks: list[Floats] = []
-        for covariance in self.state.score_covariance:
+        for position, covariance in enumerate(self.state.score_covariance):
+            if not self.integrator.community.levels[position].plain:
+                blocks.append(self._of_means(position))
+                continue
             rank, precision = covariance.shape[1], inverses(covariance)
             pairs = triangle(rank)
             a, b, c, d = pairs.first[:, None], pairs.second[:, None], pairs.first, pairs.second

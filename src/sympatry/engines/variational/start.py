@@ -4,9 +4,13 @@ import numpy as np
 from scipy.linalg import eigh
 
 from sympatry.arrays import Floats
+from sympatry.engines.variational.fields import FieldLaw
+from sympatry.engines.variational.own_effects import OwnLaw
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.theta_law import first_law
 from sympatry.model.community import Community
+from sympatry.model.lattice import along_nodes
+from sympatry.model.level import Level
 
 _SPARE_AXES = 4
 
@@ -36,12 +40,26 @@ def _residuals(community: Community, eta: Floats, theta: Floats) -> Floats:
     return residuals
 
 
+def _coarseness(level: Level) -> tuple[int, bool, bool]:
+    return level.size, not level.shared, level.lattice is None
+
+
+def _smoothed(level: Level, means: Floats) -> Floats:
+    """What the level's structure would keep of each column, were it noisy."""
+    assert level.lattice is not None
+    spread = FieldLaw.start(level.lattice, False, np.zeros((1, level.size, 1)), 2.0).spread
+    forces = along_nodes(level.lattice.to_nodes, spread.sites[..., 0] * means)
+    return np.asarray(along_nodes(level.lattice.to_units, spread.factor.solve(forces))[0])
+
+
 def _scores(community: Community, residuals: Floats, count: int) -> list[list[Floats]]:
     """Sets of scores for all levels. Coarser levels take their share of the residuals first."""
     rng = np.random.default_rng(0)
     options: dict[int, list[Floats]] = {}
-    for position, level in sorted(enumerate(community.levels), key=lambda item: (item[1].size, not item[1].shared)):
+    for position, level in sorted(enumerate(community.levels), key=lambda item: _coarseness(item[1])):
         means = level.total(residuals) / np.maximum(level.total(np.ones((community.rows, 1))), 1)
+        if level.lattice is not None:
+            means = _smoothed(level, means)
         if level.shared:
             common = means.mean(1, keepdims=True)
             options[position] = [common / (common.std() + 1e-9)] * count
@@ -56,8 +74,16 @@ def _scores(community: Community, residuals: Floats, count: int) -> list[list[Fl
     return [[options[position][number] for position in sorted(options)] for number in range(count)]
 
 
-def starts(community: Community, most: int) -> list[State]:
-    """Up to `most` different states: the first takes each level's leading axes, the others mixtures of more."""
+def _with_scores(community: Community, state: State, scores: list[Floats]) -> State:
+    for position, (level, values) in enumerate(zip(community.levels, scores, strict=True)):
+        state = state.with_level(position, values, state.score_covariance[position])
+        if level.lattice is not None:
+            state = state.with_field(position, FieldLaw.start(level.lattice, community.flat, values[None], 10.0))
+    return state
+
+
+def blank(community: Community) -> State:
+    """Species at their overall level, and every score at zero."""
     observations, species = community.observations, community.species
     eta, theta = observations.start
     effects, gamma = np.zeros((species, community.width)), np.zeros(community.free.shape)
@@ -66,11 +92,21 @@ def starts(community: Community, most: int) -> list[State]:
     for level in community.levels:
         gamma[0, level.columns] = 0.3 * min(1 / community.traits[:, 0].max(), 1) * level.shared
         effects[:, level.columns] = community.traits @ gamma[:, level.columns]
+    effects[:, community.bends] = 0.1
     if community.pooled:
         gamma[1:] = np.linalg.lstsq(community.traits[:, 1:], effects)[0] * community.free[1:]
     covariance = np.tile(np.diag(0.1 * community.own * community.pooled), (species, 1, 1))
     spreads: list[Floats] = [np.tile(0.2 * np.eye(level.rank), (level.size, 1, 1)) for level in community.levels]
 
-    rest = first_law(community)
-    sets = _scores(community, _residuals(community, eta, theta), most if community.latent_levels else 1)
-    return [State(effects, covariance, gamma, list(scores), spreads, theta, *rest) for scores in sets]
+    own = community.own_lattice and OwnLaw.start(community, community.own_lattice, effects)
+    scores: list[Floats] = [np.zeros((level.size, level.rank)) for level in community.levels]
+    return _with_scores(
+        community, State(effects, covariance, gamma, scores, spreads, theta, *first_law(community), own=own), scores
+    )
+
+
+def starts(community: Community, most: int) -> list[State]:
+    """Up to `most` different states: the first takes each level's leading axes, the others mixtures of more."""
+    residuals, state = _residuals(community, *community.observations.start), blank(community)
+    sets = _scores(community, residuals, most if community.latent_levels else 1)
+    return [_with_scores(community, state, scores) for scores in sets]

@@ -41,7 +41,7 @@ def slopes(integrator: Integrator, here: Expectation) -> Slopes:
             cells = integrator.cells(mean, variance, moved, tile)
             rises[number, tile] += cells.density.sum(1)
             if number < 2 * size:
-                pulls[number, tile] = cells.score @ predictor.design.T
+                pulls[number, tile] = predictor.against(cells.score, tile)
     above, below, both = np.split(rises, [size, 2 * size])
     information = -(above + below).T[:, None] * np.eye(size)
     for (a, b), rise in zip(pairs, both, strict=True):

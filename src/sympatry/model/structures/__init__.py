@@ -20,7 +20,7 @@ def _single(
     term: RandomTerm, table: pd.DataFrame, neighbours: Neighbours | None, scale: float, alone: bool
 ) -> Structure:
     if term.structure == "gp":
-        return GaussianProcess(term, table, scale)
+        return GaussianProcess(term, table, scale, alone)
     if term.structure == "car":
         kind = take_options(term, type=("intrinsic", "proper", "leroux"))["type"]
         if kind == "intrinsic":

@@ -20,6 +20,7 @@ from sympatry.numerics.batched import triangle
 from sympatry.numerics.vecchia import Regressions, coarse_to_fine, correlations, nearest_later
 
 MOST_EXACT, NEIGHBOURS = 80, 10
+_MOST_EXACT_CROSSED, _MOST_NEIGHBOURS, _MOST_DENSE = 20, 60, 1500
 _KERNELS = ("exponential", "matern32", "matern52")
 _NUGGETS = (1e-8, 1e-5, 1e-4)  # smooth kernels make close places all but collinear
 _EARTH_KM = 6371.0
@@ -35,10 +36,10 @@ class GaussianProcess(Structure):
     coarse, the order in which a precision can be factorised with next to no fill.
     """
 
-    def __init__(self, term: RandomTerm, table: pd.DataFrame, scale: float) -> None:
+    def __init__(self, term: RandomTerm, table: pd.DataFrame, scale: float, alone: bool) -> None:
         count = term.options.get("neighbours")
-        if count is not None and (type(count) is not int or not 1 <= count <= 100):
-            raise SympatryError(f"In {term.label}, neighbours= is a whole number from 1 to 100.")
+        if count is not None and (type(count) is not int or count < 1):
+            raise SympatryError(f"In {term.label}, neighbours= is a whole number from 1.")
         options = take_options(term, kernel=_KERNELS, lonlat=(None, True, False), neighbours=(count,))
         self.label, self.columns, self.effects = term.label, list(term.grouping), ["Intercept"]
         self.smoothness = _KERNELS.index(str(options["kernel"]))
@@ -50,8 +51,12 @@ class GaussianProcess(Structure):
         self.coordinates = coordinates[coarse_to_fine(self._points(coordinates))[::-1]]
         self.points, size = self._points(self.coordinates), len(coordinates)
         self.units = [", ".join(map(label, place)) for place in self.coordinates.tolist()]
-        self.incomplete = size > MOST_EXACT if count is None else count < size - 1
+        self.incomplete = size > (MOST_EXACT if alone else _MOST_EXACT_CROSSED) if count is None else count < size - 1
         self.neighbours = int(count or NEIGHBOURS) if self.incomplete else size
+        if self.neighbours > (_MOST_NEIGHBOURS if self.incomplete else _MOST_DENSE):
+            raise SympatryError(
+                f"{term.label} may have up to {_MOST_NEIGHBOURS} neighbours; or all, with up to {_MOST_DENSE} places."
+            )
         self.tree = KDTree(self.points)
         self.index, self.slopes = self.locate(table)
 
