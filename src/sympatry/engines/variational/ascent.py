@@ -5,19 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from sympatry.arrays import Floats
+from sympatry.arrays import Floats, Ints
 from sympatry.engines.invariance import Shift
 from sympatry.engines.variational import levels, steps
 from sympatry.engines.variational.expectation import Expectation, Integrator
 from sympatry.engines.variational.population import Population
 from sympatry.engines.variational.relatives import Relatives
-from sympatry.engines.variational.start import starts
+from sympatry.engines.variational.start import resumed, starts
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.theta import for_theta
 from sympatry.engines.variational.theta_law import refreshed
 from sympatry.model.community import Community
 
 TOLERANCE = 3e-4
+_FOLD_TOLERANCE = 0.01  # a fold only predicts, which the last slow steps hardly change
 MOST_SWEEPS = 1000
 _MEMORY = 8
 _STRUCTURED_SLACK = 0.01  # fields' parameters move by rules that are right only to first order
@@ -53,9 +54,11 @@ class _Anderson:
 
 
 class _Climb:
-    def __init__(self, community: Community, classic: bool, shifts: list[Shift], start: State) -> None:
+    def __init__(
+        self, community: Community, classic: bool, shifts: list[Shift], start: State, nodes: Ints | None = None
+    ) -> None:
         self.community, self.shifts = community, shifts
-        self.integrator = Integrator(community, classic, np.full(community.species, 3))
+        self.integrator = Integrator(community, classic, np.full(community.species, 3) if nodes is None else nodes)
         self.anderson = _Anderson()
         self.sweeps, self.gains = 0, [np.inf, np.inf]
         self.slack = _STRUCTURED_SLACK * community.structured
@@ -151,6 +154,10 @@ class _Climb:
     def converged(self, tolerance: float) -> bool:
         return max(self.gains[-2:]) < tolerance + self.slack / 10 + 1e-11 * abs(self.objective)
 
+    def optimum(self, tolerance: float) -> Optimum:
+        state = levels.on_principal_axes(self.community, self.now.state)
+        return Optimum(state, self.bound, self.sweeps, self.converged(tolerance), self.integrator)
+
     def run(self, tolerance: float, most_sweeps: int) -> None:
         while self.sweeps < most_sweeps and not self.converged(tolerance):
             self._sweep()
@@ -170,5 +177,17 @@ def maximise(community: Community, classic: bool = False, rough: bool = False) -
             best.borrow(Relatives(community, community.kinship), TOLERANCE)
         elif not rough:
             best.run(TOLERANCE, MOST_SWEEPS)
-    state = levels.on_principal_axes(community, best.now.state)
-    return Optimum(state, best.bound, best.sweeps, best.converged(TOLERANCE), best.integrator)
+    return best.optimum(TOLERANCE)
+
+
+def maximise_again(community: Community, whole: Optimum, rows: Ints) -> Optimum:
+    """For some rows of a table that has been fitted, starting from that fit."""
+    shifts, before = [Shift(community, level) for level in community.levels], whole.integrator
+    with np.errstate(all="ignore"):
+        start = resumed(community, before.community, whole.state, rows)
+        climb = _Climb(community, before.classic, shifts, start, before.nodes.copy())
+        if community.kinship:
+            climb.borrow(Relatives(community, community.kinship), _FOLD_TOLERANCE)
+        else:
+            climb.run(_FOLD_TOLERANCE, MOST_SWEEPS)
+    return climb.optimum(_FOLD_TOLERANCE)

@@ -1,9 +1,11 @@
 """Starting values from the principal axes of residuals. None depends on the order of rows, species or terms."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import eigh
 
-from sympatry.arrays import Floats
+from sympatry.arrays import Floats, Ints
 from sympatry.engines.variational.fields import FieldLaw
 from sympatry.engines.variational.own_effects import OwnLaw
 from sympatry.engines.variational.state import State
@@ -110,3 +112,30 @@ def starts(community: Community, most: int) -> list[State]:
     residuals, state = _residuals(community, *community.observations.start), blank(community)
     sets = _scores(community, residuals, most if community.latent_levels else 1)
     return [_with_scores(community, state, scores) for scores in sets]
+
+
+def resumed(community: Community, whole: Community, fitted: State, rows: Ints) -> State:
+    """For a community of some rows of a `whole` one, a start from the fit to that."""
+    state, change = blank(community), np.eye(community.width)
+    # The two are whitened differently. Covariates that differ by species are not in the common design.
+    common = np.flatnonzero(community.covariates.any(1))
+    change[np.ix_(common, common)] = np.linalg.lstsq(
+        community.covariates[common].T, whole.covariates[common][:, rows].T
+    )[0]
+    gamma = fitted.gamma @ change.T * community.free
+    effects = np.where(community.own, fitted.effects @ change.T, community.traits @ gamma)
+    covariance = change @ fitted.covariance @ change.T * np.outer(community.own, community.own)
+    state = replace(state, effects=effects, covariance=covariance, gamma=gamma)
+    if state.own:
+        state = replace(state, own=OwnLaw.start(community, state.own.field.spread.lattice, effects))
+    if community.observations.layout.names == whole.observations.layout.names:
+        theta = np.clip(fitted.theta, *community.observations.theta_range)
+        state = replace(
+            state, theta=theta, theta_information=fitted.theta_information, theta_variance=fitted.theta_variance
+        )
+    for position, (level, larger) in enumerate(zip(community.levels, whole.levels, strict=True)):
+        scores, spreads = state.scores[position].copy(), state.score_covariance[position].copy()
+        scores[level.index] = fitted.scores[position][larger.index[rows]]
+        spreads[level.index] = fitted.score_covariance[position][larger.index[rows]]
+        state = state.with_level(position, scores, spreads)
+    return _with_scores(community, state, state.scores)
