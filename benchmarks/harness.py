@@ -17,9 +17,9 @@ HERE = Path(__file__).resolve().parent
 DATA = HERE.parents[1] / "shared" / "data"
 
 
-def cpu_seconds(function, repeats=5):
-    """The last result and the median CPU time, after one call that imports and compiles."""
-    result, times = function(), []
+def cpu_seconds(function, repeats=5, warm=True):
+    """The last result and the median CPU time, after one call to `warm` up imports and compiled code."""
+    result, times = function() if warm else None, []
     for _ in range(repeats):
         start = time.process_time()
         result = function()

@@ -51,8 +51,9 @@ def draw_prior(community, rng, rhos):
         deviations[:, columns] = rng.normal(0, 2 * prior.mean_sd, (species, len(columns)))
         precision[columns, columns] = (2 * prior.mean_sd) ** -2
     for level in community.latent_levels if community.shrinkage else ():
-        degrees, first, later, learnt = community.shrinkage
-        logs = np.log(rng.gamma([first] + [later] * (level.rank - 1))).cumsum() * learnt
+        degrees, first, later, learnt, first_rate, later_rate = community.shrinkage
+        rates = [first_rate] + [later_rate] * (level.rank - 1)
+        logs = np.log(rng.gamma([first] + [later] * (level.rank - 1)) / rates).cumsum() * learnt
         log_tau[level.start : level.start + level.rank], logs = logs, np.tile(logs, level.copies)
         deviations[:, level.linear] = rng.standard_t(degrees, (species, len(logs))) / np.exp(logs / 2)
     for column in community.bends:

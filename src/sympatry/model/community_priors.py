@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 
 class Shrinkage(NamedTuple):
-    """Loading h of a species is Student t, with scale (delta_1 ... delta_h) ** -0.5 and each delta gamma(shape, 1)."""
+    """Loading h of a species is Student t with scale (delta_1 ... delta_h) ** -0.5; a delta is gamma(shape, rate)."""
 
     degrees: float
     first_shape: float
     later_shape: float
     learnt: bool = True
     """Whether the deltas are sampled, or stay at one."""
+    first_rate: float = 1.0
+    later_rate: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ class CommunityPrior:
 
 
 UNPOOLED_LOADINGS = Shrinkage(30.0, 1.0, 1.0, learnt=False)
-SHRUNK_LOADINGS, SPARE_LOADINGS = Shrinkage(30.0, 2.0, 3.0), Shrinkage(30.0, 2.0, 8.0)
+SHRUNK_LOADINGS = Shrinkage(30.0, 0.5, 1.5, first_rate=0.005, later_rate=0.2)
+"""Loadings of any size above 0.1 are at home. A term with few units would otherwise take its scale from the prior."""
+SPARE_LOADINGS = SHRUNK_LOADINGS._replace(later_shape=2.0, later_rate=0.05)
 HMSC = CommunityPrior(
     name="hmsc",
     whiten=False,

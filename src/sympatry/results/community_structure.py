@@ -116,7 +116,8 @@ class CommunityStructure:
     def factors_in_use(self, label: str) -> str:
         shares = self.factor_shares().set_index("term").loc[[label], "estimate"]
         listed = ", ".join(f"{share:.0%}" for share in shares)
-        return f"{len(shares)} factor(s), with shares {listed}; {(shares >= LEAST_SHARE).sum()} of them have {LEAST_SHARE:.0%} or more"
+        used = (shares >= LEAST_SHARE).sum()
+        return f"{len(shares)} factor(s), with shares {listed}; {used} of them have {LEAST_SHARE:.0%} or more"
 
     def inclusion(self) -> pd.DataFrame:
         """The probability that each species has each term of select(): species by terms."""

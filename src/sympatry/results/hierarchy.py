@@ -98,7 +98,7 @@ class HierarchyResult(Answers):
         return np.asarray(draws["beta"][:, 0, chosen] @ rows.covariates[:, chosen].T)[:, None]
 
     def term_effects(self, rows: Rows, draws: Draws) -> list[Effect]:
-        """A group's intercept and slopes are its factors, so that rows of one new group are correlated as they should be."""
+        """A group's intercept and slopes are its factors, so that rows of one new group are correlated."""
         effects, parts = [], self.hierarchy.hyperparameters.parts
         for k, (structure, part) in enumerate(zip(self.setup.structures, parts, strict=True)):
             units, slopes, values = rows.units[k], rows.slopes[k], draws["parameters"][:, part]

@@ -32,10 +32,10 @@ def _column_density(loadings: Floats, a: int, b: int, mix: tuple[float, float], 
 
 @helper
 def _tau_density(log_tau: Floats, prior: Shrinkage) -> float:
-    total = prior.first_shape * log_tau[0] - np.exp(log_tau[0])
+    total = prior.first_shape * log_tau[0] - prior.first_rate * np.exp(log_tau[0])
     for h in range(1, len(log_tau)):
         log_delta = log_tau[h] - log_tau[h - 1]
-        total += prior.later_shape * log_delta - np.exp(log_delta)
+        total += prior.later_shape * log_delta - prior.later_rate * np.exp(log_delta)
     return float(total)
 
 
