@@ -62,11 +62,14 @@ class Model(Specification):
     """A formula with a family, which `fit` estimates by likelihood and `sample` by MCMC. It cannot be changed.
 
     formula: terms as in R. Each has its own effect for each species, unless it is wrapped in `shared()`.
-    family, link: "binomial" (logit or probit), "poisson", "negative_binomial" or "gaussian".
+    family, link: such as "binomial", "negative_binomial", "ordered_beta" or "ordinal"; or a dict of them by species.
     traits: a formula of species' traits, on which the mean of their coefficients depends.
     pooling: whether species' coefficients and loadings come from a common law. False is the classic GLLVM.
     priors: for a community, "hmsc" for those of Hmsc; for one response, text by name, as {"month": "normal(0, 1)"}.
-    trials, weights: for one response, the columns that hold them.
+    trials: their number or column, or a dict of those by species. weights: for one response, their column.
+    dispersion, cutoffs: "species", "common", or a trait column or dict that says which species share a value.
+    presence: a hurdle's formula for presence, if it differs from that of the amount.
+    visits, detection: for "occupancy", the column of sites that the rows are visits to, and the formula of detection.
     """
 
     def __setattr__(self, name: str, value: object) -> None:

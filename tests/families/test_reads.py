@@ -6,6 +6,8 @@ import pytest
 
 import sympatry as sy
 
+pytestmark = pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning")
+
 TAXA, RESPONDING = 80, 12
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -41,6 +41,11 @@ def fit(
     no_pooling: bool = False,
     neighbours: Path | None = None,
     trials: str | None = None,
+    dispersion: str | None = None,
+    cutoffs: str | None = None,
+    presence: str | None = None,
+    visits: str | None = None,
+    detection: str | None = None,
     weights: str | None = None,
     priors: str | None = None,
     prior: list[str] | None = None,
@@ -70,9 +75,9 @@ def fit(
     sites
         A table of the sites' covariates and groups.
     family
-        binomial, poisson, negative_binomial or gaussian.
+        Such as binomial, negative_binomial, ordered_beta, ordinal, tweedie or gaussian.
     link
-        For binomial, logit (the default) or probit.
+        For binomial, logit (the default), probit or cloglog.
     traits
         A table of the species' traits.
     trait_formula
@@ -88,7 +93,17 @@ def fit(
     neighbours
         For car() and bym2(), an edge list, a matrix or a file of polygons.
     trials
-        For one binomial response, the column of trials, or their number.
+        For a binomial family, the column of trials, or their number.
+    dispersion
+        Which species share a dispersion: species (none do), common, or a column of the traits.
+    cutoffs
+        The same for the cut-offs of ordinal and ordered_beta.
+    presence
+        For a hurdle, the formula of presence.
+    visits
+        For occupancy, the column that says which site each row is a visit to.
+    detection
+        For occupancy, the formula of detection.
     weights
         For one response, the column of weights.
     priors
@@ -127,13 +142,15 @@ def fit(
 
     texts = trait_formula, id, folds, by, trials, weights
     trait_formula, id, folds, by, trials, weights = (None if text is None else typed(text) for text in texts)
+    of_family: dict[str, Any] = {"dispersion": dispersion, "cutoffs": cutoffs, "presence": presence}
+    of_family |= {"visits": visits, "detection": detection}
     factors, reading = column_names(categorical), reading or Reading()
     if method != "mcmc":
         sampling: dict[str, object] = {"chains": chains, "draws": draws, "warmup": warmup, "checkpoint": checkpoint}
         _refuse(sampling, "is for sampling. Add --method mcmc.")
     if folds is None:
         _refuse({"by": by}, "keeps groups whole in folds. Add --folds, with their number.")
-    if trait_formula is None:
+    if trait_formula is None and {dispersion, cutoffs} <= {None, "species", "common"}:
         _refuse({"traits": traits}, 'needs --trait-formula to say which traits to use, such as "~ height".')
     if traits is None:
         _refuse({"trait-formula": trait_formula}, "needs --traits, the file that has them.")
@@ -148,10 +165,11 @@ def fit(
         priors=priors if prior is None else named_priors(prior),
         trials=_number_or_column(trials),
         weights=weights,
+        **{name: None if text is None else typed(text) for name, text in of_family.items()},
     )
     if model.parsed.response is None:
         _refuse(
-            {"neighbours": neighbours, "trials": trials, "weights": weights, "prior": prior},
+            {"neighbours": neighbours, "weights": weights, "prior": prior},
             'is for one response. Name it in the formula, as in "y ~ x".',
         )
     else:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from sympatry.errors import SympatryError, listing, suggestion
-from sympatry.families import inflated, positive, truncated
+from sympatry.families import hurdle, inflated, positive, truncated
 from sympatry.families.base import Family, Responses
 from sympatry.families.beta import Beta
 from sympatry.families.beta_binomial import BetaBinomial
@@ -14,6 +14,7 @@ from sympatry.families.links import LINKS
 from sympatry.families.mixed import Mixed
 from sympatry.families.negative_binomial import NegativeBinomial
 from sympatry.families.negative_binomial1 import NegativeBinomial1
+from sympatry.families.occupancy import Occupancy
 from sympatry.families.ordered_beta import OrderedBeta
 from sympatry.families.ordinal import Ordinal
 from sympatry.families.parameters import FamilyParameter
@@ -46,6 +47,13 @@ _KINDS: tuple[type[Family], ...] = (
     Beta,
     OrderedBeta,
     Ordinal,
+    hurdle.HurdlePoisson,
+    hurdle.HurdleNegativeBinomial,
+    hurdle.HurdleGamma,
+    hurdle.HurdleExponential,
+    hurdle.HurdleLognormal,
+    hurdle.HurdleBeta,
+    Occupancy,
 )
 FAMILIES = {kind.name: kind for kind in _KINDS}
 
@@ -64,6 +72,8 @@ def find_family(name: str, link: str | None = None) -> Family:
 def find_families(given: str | Mapping[str, str], link: str | Mapping[str, str] | None) -> dict[str, Family]:
     """One family, or those of a dict by species. `link` is a dict by family, or serves those that take it."""
     names = [given] if not isinstance(given, Mapping) else list(given.values())
+    if not names:
+        raise SympatryError("family= names no family. Give one, or a dict from species to families.")
     kinds = {family.name: family for family in map(find_family, names)}
     if isinstance(link, Mapping):
         if unknown := [name for name in link if name not in kinds]:

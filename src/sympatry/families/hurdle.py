@@ -89,6 +89,9 @@ class Hurdle(Family):
         (eta, theta), present = self.amount.start(self._amounts(data)), (data.y * data.weight).any(1)
         return np.where(present, eta, np.median(eta[present]) if present.any() else 0), theta
 
+    def presence_level(self, data: Responses) -> Floats:
+        return self.binary.start(self._presences(data))[0]
+
     def theta_range(self, data: Responses) -> tuple[Floats, Floats]:
         return self.amount.theta_range(self._amounts(data))
 
@@ -175,7 +178,10 @@ class HurdleLaw(Law):
         return Law(self.family.amount, self.theta, ONE)
 
     def presence(self, eta: Floats) -> Floats:
-        return self.family.binary.link.expected(self.level + self.slope * eta, self.spread)
+        return self.expected_presence(eta, np.zeros(1))
+
+    def expected_presence(self, eta: Floats, variance: Floats) -> Floats:
+        return self.family.binary.link.expected(self.level + self.slope * eta, self.spread + self.slope**2 * variance)
 
     def log_density(self, y: Floats, eta: Floats) -> Floats:
         present = np.clip(self.presence(eta), 1e-300, 1 - 1e-16)
@@ -189,10 +195,11 @@ class HurdleLaw(Law):
         return self.presence(eta) * self._amount.mean(eta)
 
     def expected(self, eta: Floats, variance: Floats) -> Floats:
-        speed = max(float(np.abs(self.slope).max(initial=0)), 1.0)
-        if self.family.link.name == "log":
-            return log_linear_average(self.mean, eta, variance, speed**-2)
-        return normal_average(self.mean, eta, variance, speed**-2)
+        if self.family.amount.name in ("gamma", "exponential", "lognormal"):  # a mean of exp(eta) shifts the normal
+            return self._amount.expected(eta, variance) * self.expected_presence(eta + variance, variance)
+        smoothness = float(variance.max(initial=0) / np.maximum(variance, self.slope**2 * variance).max(initial=1e-300))
+        average = log_linear_average if self.family.link.name == "log" else normal_average
+        return average(self.mean, eta, variance, max(smoothness, 1e-9) * self.family.binary.link.smoothness)
 
     def variance(self, eta: Floats) -> Floats:
         present = self.presence(eta)

@@ -6,6 +6,7 @@ import numpy as np
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.families.base import Family
+from sympatry.numerics.quadrature import normal_average
 
 _STEP = 1e-3
 
@@ -65,6 +66,9 @@ class Law:
     def presence(self, eta: Floats) -> Floats:
         """P(Y > 0)"""
         return self.family.presence(eta, self.theta, self.trials)
+
+    def expected_presence(self, eta: Floats, variance: Floats) -> Floats:
+        return normal_average(self.presence, eta, variance)
 
     def draw(self, rng: np.random.Generator, eta: Floats) -> Floats:
         return self.family.draw(rng, eta, self.theta, self.trials)

@@ -65,7 +65,8 @@ class Occupancy(Binomial):
             self.visits, rows = visits, np.arange(len(visits.site))
             self.design = np.ascontiguousarray((visits.design @ visits.change).T)
             self.members = sparse.csr_array((np.ones(len(rows)), (visits.site, rows)))
-            self.first = np.isin(rows, np.unique(visits.site, return_index=True)[1])
+            self.first_rows = np.unique(visits.site, return_index=True)[1]
+            self.first = np.isin(rows, self.first_rows)
             self.seen, self.found = 1.0 * ~np.isnan(visits.detections), np.nan_to_num(visits.detections)
             self.visited, self.detected = self._by_site(self.seen) > 0, self._by_site(self.found) > 0
             self._last: tuple[Floats, Floats] | None = None
@@ -73,7 +74,7 @@ class Occupancy(Binomial):
     def _by_site(self, by_row: Floats) -> Floats:
         return np.asarray((self.members @ by_row.T).T)
 
-    def _log_missed(self, theta: Floats) -> Floats:
+    def log_missed(self, theta: Floats) -> Floats:
         """(species, sites): the log chance that every visit to an occupied site fails."""
         if self._last is None or not np.array_equal(self._last[0], theta):
             kernels, nothing = np.full(len(theta), Kernel(logit).address()), np.zeros((1, len(self.first)))
@@ -95,7 +96,7 @@ class Occupancy(Binomial):
         return 1.0 * self.detected[:, site], 1.0 * self.visited[:, site] * self.first, 1.0 * site[None]
 
     def kernel_values(self, theta: Floats) -> Floats:
-        missed = self._log_missed(theta)
+        missed = self.log_missed(theta)
         return np.pad(missed - np.log(-np.expm1(missed)), ((0, 0), (0, 1)))
 
     def normaliser(self, data: Responses) -> Callable[[Floats], Floats]:
@@ -103,7 +104,7 @@ class Occupancy(Binomial):
         at_detections, undetected = self.found @ self.design.T, self.visited & ~self.detected
 
         def total(theta: Floats) -> Floats:
-            missed = self._log_missed(theta)
+            missed = self.log_missed(theta)
             by_site = missed * self.detected + np.log(-np.expm1(missed)) * undetected
             return np.asarray(by_site.sum(1) + (at_detections * theta).sum(1))
 

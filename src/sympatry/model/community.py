@@ -28,8 +28,8 @@ class Community:
     """(columns, rows): first those with an effect for each species, then the selected ones, then the shared ones."""
     specific: int
     """How many covariates have an effect for each species."""
-    intercept: bool
-    """Whether the first covariate is the intercept."""
+    intercepts: tuple[int, ...]
+    """The covariates that are intercepts. A hurdle has two."""
     offset: Floats
     traits: Floats
     """(species, 1 + trait columns). The first column serves the shared effects: it is one, in each species' units."""
@@ -107,7 +107,7 @@ class Community:
     def own(self) -> Mask:
         """The columns in which species deviate from `traits @ gamma`."""
         own = np.zeros(self.width, bool)
-        own[: self.specific if self.pooled or not self.has_traits else int(self.intercept)] = True
+        own[slice(self.specific) if self.pooled or not self.has_traits else list(self.intercepts)] = True
         own[self.selected_columns] = True
         for level in self.latent_levels:
             own[level.columns] = True

@@ -4,6 +4,8 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.model.covariate_columns import CovariateColumns
+from sympatry.model.presence import HurdleColumns
+from sympatry.model.rows import Rows
 from sympatry.model.scaling import constant_in, standardiser
 from sympatry.model.species_table import SpeciesTable
 from sympatry.model.specification import Specification
@@ -27,7 +29,7 @@ class WorkingScale:
         columns: CovariateColumns,
         traits: Floats,
         responses: SpeciesTable,
-        offset: Floats,
+        rows: Rows,
     ) -> None:
         specific = columns.plain
         self.covariates = columns.standardiser(design, whiten, together=model.phylogeny != "per_covariate")
@@ -39,7 +41,18 @@ class WorkingScale:
         self.origins = np.zeros(len(traits))
         """What each species' centre adds to the common `centre`."""
         if whiten:
-            self._follow(responses, offset)
+            self._follow(responses, rows.offset)
+        self.presence_centre, self.base = 0.0, self.centre * self.constant
+        """A hurdle's presences have a centre of their own. `base` is the coefficients at working effects of zero."""
+        if (
+            whiten
+            and rows.presence
+            and isinstance(columns, HurdleColumns)
+            and columns.constant.any()
+            and self.traits[:, 0].any()
+        ):
+            self.presence_centre = float(responses.presence_levels().mean() - rows.presence.offset.mean())
+            self.base = self.base + self.presence_centre * columns.constant
         self.units, self.centres = self.unit * self.multiples, self.centre + self.origins
         self.working_traits = self.trait_values / self.multiples[:, None]
         if not responses.measured.all():
@@ -71,11 +84,11 @@ class WorkingScale:
 
     def coefficients(self, effects: Floats) -> Floats:
         """The user's coefficients, from a typical species' effects in the last axis."""
-        return np.asarray(self.slopes(effects) + self.centre * self.constant)
+        return np.asarray(self.slopes(effects) + self.base)
 
     def slopes(self, changes: Floats) -> Floats:
         """The change in the user's coefficients, from a change of those effects."""
         return changes[..., : len(self.covariates)] @ (self.unit * self.covariates.T)
 
     def gamma(self, gamma: Floats) -> Floats:
-        return np.asarray(self.slopes(self.traits @ gamma) + self.centre * np.outer(self.traits[:, 0], self.constant))
+        return np.asarray(self.slopes(self.traits @ gamma) + np.outer(self.traits[:, 0], self.base))

@@ -16,6 +16,7 @@ from sympatry.model.community_priors import COMMUNITY_PRIORS
 from sympatry.model.community_scale import WorkingScale
 from sympatry.model.covariate_columns import CovariateColumns
 from sympatry.model.kinship import Kinship
+from sympatry.model.presence import HurdleColumns, stacked, stacked_lattice, stacked_level
 from sympatry.model.random_parts import Located, RandomPart, own_lattice
 from sympatry.model.rows import Rows, total_offset
 from sympatry.model.species_table import SpeciesTable
@@ -65,15 +66,20 @@ class CommunitySetup:
         survey = survey.take(slice(None))  # a view that later edits of the user's tables do not reach
         self.model, self.survey, formula = model, survey, model.parsed
         self.species: list[str] = survey.species.columns.tolist()
-        self.responses = SpeciesTable(model, survey)
+        self.design_rows: pd.DataFrame = like.design_rows if like else survey.sites
+        self.responses = SpeciesTable(model, survey, self.design_rows)
         self.family, self.y = self.responses.family, self.responses.y.T
         self.tree = survey.tree if model.pooling and model.phylogeny is not False else None
         self.prior = COMMUNITY_PRIORS[str(model.priors or "default")]
         traits = pd.DataFrame(index=survey.species.columns) if survey.traits is None else survey.traits
         self.traits = Design.learn(model.trait_terms, traits, "species")
         check_rank(self.traits.values, self.traits.names)
-        self.design_rows: pd.DataFrame = like.design_rows if like else survey.sites
-        self.columns = columns = CovariateColumns(formula, self.design_rows, self.species)
+        presence = model.second_formula if model.visits is None else None
+        self.columns = columns = (
+            HurdleColumns(formula, presence, self.design_rows, self.species)
+            if presence
+            else CovariateColumns(formula, self.design_rows, self.species)
+        )
         self.terms, self.column_terms, self.specific = columns.names, columns.terms, columns.specific
         covariates = columns.matrix(survey.sites) if like else columns.values
         self.ranks = dict(ranks or (like.ranks if like else {}))
@@ -84,7 +90,7 @@ class CommunitySetup:
         terms = [replace(t, rank=self.ranks.get(t.label, 1)) if t.label in self.open_terms else t for t in terms]
         self.random = sorted(terms, key=lambda t: (_ORDER.index(t.loadings), t.grouping, t.rank, t.label))
         self.parts = [
-            RandomPart(term, survey, self.design_rows, bool(model.pooling), term in columns.row_effects)
+            RandomPart(term, survey, self.design_rows, bool(model.pooling), term in columns.row_effects, bool(presence))
             for term in self.random
         ]
         levels, start = [], len(self.terms)
@@ -97,6 +103,8 @@ class CommunitySetup:
         self.levels = tuple(levels)
         self.own_lattice = own_lattice(self.parts, len(covariates), self.prior.gridded_ranges)
         self.training = self._rows(survey.sites, covariates, self.responses.trials, [p.trained() for p in self.parts])
+        if self.responses.visits:
+            self.responses.visits.check_constant(self._predictor_columns)
 
     @property
     def open_terms(self) -> list[str]:
@@ -104,15 +112,22 @@ class CommunitySetup:
         return [term.label for term in self.model.parsed.random if term.loadings == "latent" and not term.rank]
 
     @property
+    def _predictor_columns(self) -> list[str]:
+        local = [name for names in self.columns.local_names(self.survey.sites) for name in names]
+        return [*self.model.parsed.columns, *local]
+
+    @property
     def site_columns(self) -> list[str]:
         """All that the model reads."""
-        local = [name for names in self.columns.local_names(self.survey.sites) for name in names]
-        return [*self.model.parsed.columns, *self.responses.site_columns, *local]
+        return [*self._predictor_columns, *self.responses.site_columns]
 
     def _rows(self, table: pd.DataFrame, covariates: Floats, trials: Floats, found: list[Located]) -> Rows:
         units, groups, located = ([place[k] for place in found] for k in range(3))
         varying, offset = [part.varying_in(table) for part in self.parts], total_offset(self.model.parsed, table)
-        return Rows(covariates, offset, trials, units, varying, groups, located, self.columns.local(table))
+        rows = Rows(covariates, offset, trials, units, varying, groups, located, self.columns.local(table))
+        if isinstance(self.columns, HurdleColumns):
+            return replace(rows, presence=self.columns.presence_rows(rows, table))
+        return replace(rows, visits=self.responses.visits.read(table)) if self.responses.visits else rows
 
     def rows(self, table: pd.DataFrame, weighted: bool = False) -> Rows:
         covariates, trials = self.columns.matrix(table), self.responses.trials_in(table, weighted)
@@ -136,29 +151,34 @@ class CommunitySetup:
             self.columns,
             self.traits.values,
             self.responses,
-            self.training.offset,
+            self.training,
         )
 
     @cached_property
     def community(self) -> Community:
         model, scale = self.model, self.scale
-        observations, offset = self.responses.observations(self.training.offset, scale.centres, scale.units)
-        covariates, local = self.working_design(self.training)
+        rows, levels, own = self.training, self.levels, self.own_lattice
+        observations, offset = self.responses.observations(rows.offset, scale.centres, scale.units)
+        if rows.presence:
+            offset = self.responses.stack(observations, offset, rows.presence.offset + scale.presence_centre)
+            rows, own = stacked(rows), stacked_lattice(own)
+            levels = tuple(map(stacked_level, levels, rows.slopes))
+        covariates, local = self.working_design(rows)
         return Community(
             observations=observations,
             covariates=covariates,
             specific=self.specific,
-            intercept=model.parsed.fixed.intercept,
+            intercepts=self.columns.intercepts,
             offset=offset,
             traits=scale.working_traits,
             has_traits=model.traits is not None,
-            levels=self.levels,
+            levels=levels,
             pooled=bool(model.pooling),
             prior=self.prior,
             kinship=None if self.tree is None else Kinship(self.tree),
             local=local,
             selected=self.columns.selected,
-            own_lattice=self.own_lattice,
+            own_lattice=own,
             signal_by_column=model.phylogeny == "per_covariate",
             spare_factors=bool(self.open_terms),
         )

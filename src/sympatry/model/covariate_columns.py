@@ -33,6 +33,7 @@ def _without_row_effects(shared: Terms, table: pd.DataFrame) -> tuple[Terms, lis
 class CovariateColumns:
     def __init__(self, formula: Formula, table: pd.DataFrame, species: list[str]) -> None:
         self.formula, self.species, self.intercept = formula, species, formula.fixed.intercept
+        self.intercepts: tuple[int, ...] = (0,) * self.intercept
         shared, self.row_effects = _without_row_effects(formula.shared, table)
         self.designs = [Design.learn(terms, table, "site") for terms in (formula.fixed, shared)]
         own, local = self.designs[0], [f"per_species({name})" for name in formula.per_species]

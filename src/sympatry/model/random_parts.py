@@ -30,12 +30,22 @@ def _held(parameter: Parameter, value: float) -> Parameter:
 
 
 class RandomPart:
-    """`design_rows` lend the coding of covariates. `fixed` makes a shared group effect a fixed one."""
+    """`design_rows` lend the coding of covariates. `fixed` makes a shared group effect a fixed one.
+
+    In a `hurdle`, a latent term's loadings also vary by the part, which is zero for the amounts.
+    """
 
     def __init__(
-        self, term: RandomTerm, survey: Survey, design_rows: pd.DataFrame, pooled: bool, fixed: bool = False
+        self,
+        term: RandomTerm,
+        survey: Survey,
+        design_rows: pd.DataFrame,
+        pooled: bool,
+        fixed: bool = False,
+        hurdle: bool = False,
     ) -> None:
         self.term, self.fixed, sites = term, fixed, survey.sites
+        self.by_part = hurdle and term.loadings == "latent"
         self.structures: list[Structure] = []
         self.units = Units.learn(term.unit_columns, sites)
         if term.loadings == "own" or term.structure != "independent" or str(term.slopes) != "1" or term.on or fixed:
@@ -74,14 +84,22 @@ class RandomPart:
 
     def varying_in(self, table: pd.DataFrame) -> Floats:
         """(rows, covariates), whitened."""
-        return np.empty((len(table), 0)) if self.varying is None else self.varying[0].matrix(table) @ self.varying[1]
+        part = np.zeros((len(table), int(self.by_part)))
+        return part if self.varying is None else np.c_[self.varying[0].matrix(table) @ self.varying[1], part]
 
     def locate(self, table: pd.DataFrame) -> Located:
         located = [np.c_[*structure.locate(table)] for structure in self.structures]
         units = located[0][:, 0].astype(int) if located else find_units(self.units, table)
         groups = np.where(units < 0, -1 - np.arange(len(table)), units)
         if (units < 0).any() and self.term.grouping and set(self.term.unit_columns) <= set(table.columns):
-            keys = table.groupby(list(self.term.unit_columns), sort=False, observed=True).ngroup().to_numpy(float)
+            columns = list(self.term.unit_columns)
+            keys = (
+                table[columns]
+                .reset_index(drop=True)
+                .groupby(columns, sort=False, observed=True)
+                .ngroup()
+                .to_numpy(float)
+            )
             groups = np.where((units < 0) & (keys >= 0), -1 - len(table) - np.nan_to_num(keys).astype(int), groups)
         return units, groups, located
 
@@ -106,7 +124,10 @@ class RandomPart:
         return lattice
 
     def level(self, start: int, sites: pd.DataFrame, covariates: Floats, gridded: bool) -> Level:
-        term, varying = self.term, None if self.varying is None else np.ascontiguousarray(self.varying_in(sites).T)
+        term, varying = (
+            self.term,
+            np.ascontiguousarray(self.varying_in(sites).T) if self.varying or self.by_part else None,
+        )
         lattice = self._lattice(covariates, gridded) if self.structures else None
         index, size = (lattice.index, lattice.units) if lattice else (self.units.index, len(self.labels))
         return Level(index, size, start, max(term.rank, 1), term.loadings == "shared", lattice, varying, term.quadratic)

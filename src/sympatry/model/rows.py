@@ -26,6 +26,10 @@ class Rows:
     """For each random term of a community, each of its structures' (rows, index and slopes)."""
     local: Floats | None = None
     """(covariates, species, rows): those that differ by species. Their columns of `covariates` are zero."""
+    presence: "Rows | None" = None
+    """For a hurdle, the same rows as its presence part reads them."""
+    visits: tuple[Floats, Ints] | None = None
+    """For occupancy, the design of detection, and numbers that are equal for the visits to one site."""
 
     def __post_init__(self) -> None:
         if not self.groups:
@@ -35,14 +39,17 @@ class Rows:
     def as_new(self, *positions: int) -> "Rows":
         """With what was learnt of these terms' units forgotten."""
         units = [np.full_like(units, -1) if k in positions else units for k, units in enumerate(self.units)]
-        return replace(self, units=units)
+        return replace(self, units=units, presence=self.presence and self.presence.as_new(*positions))
 
-    def __getitem__(self, part: slice) -> "Rows":
+    def __getitem__(self, part: slice | Ints) -> "Rows":
         units, slopes = [units[part] for units in self.units], [slopes[part] for slopes in self.slopes]
         groups = [groups[part] for groups in self.groups]
         located = [[values[part] for values in term] for term in self.located]
         sliced = self.covariates[part], self.offset[part], self.weight[..., part], units, slopes, groups, located
-        return Rows(*sliced, None if self.local is None else self.local[..., part])
+        local, visits = None if self.local is None else self.local[..., part], self.visits
+        return Rows(
+            *sliced, local, self.presence and self.presence[part], visits and (visits[0][part], visits[1][part])
+        )
 
 
 def total_offset(formula: Formula, table: pd.DataFrame) -> Floats:

@@ -11,10 +11,13 @@ from sympatry.data.columns import Columns
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.families import Family, Mixed, Responses
+from sympatry.families.hurdle import Hurdle
+from sympatry.families.occupancy import Occupancy
 from sympatry.model.checks import check_trials, check_values, shares_of
 from sympatry.model.observations import Observations
 from sympatry.model.specification import EVERY_OTHER, Specification
 from sympatry.model.theta_layout import ThetaLayout
+from sympatry.model.visits import VisitTable
 
 
 def _for_each(argument: str, given: Mapping[str, Any], species: list[str], needed: Mask | None = None) -> list[Any]:
@@ -49,7 +52,7 @@ def _groups(argument: str, given: str | Mapping[str, str], survey: Survey, speci
 
 
 class SpeciesTable:
-    def __init__(self, model: Specification, survey: Survey) -> None:
+    def __init__(self, model: Specification, survey: Survey, design_rows: pd.DataFrame) -> None:
         self.model, self.species = model, survey.species.columns.tolist()
         family: Family = model.law
         if isinstance(model.family, Mapping):
@@ -71,6 +74,10 @@ class SpeciesTable:
         exempt = self.counted[:, None] & (model.trials is not None) & ~np.isnan(y)
         check_values(family, np.where(exempt, 0, y).T, self.species, survey.sites, "site")
         self.trials = np.nan_to_num(self.trials, nan=1)
+        self.visits: VisitTable | None = None
+        if model.visits is not None and model.second_formula:
+            self.visits = VisitTable(model.visits, model.second_formula, survey.sites, design_rows)
+            family = Occupancy(family.link, self.visits.with_detections(y))
         self.y, self.family = y, family.adapted(y)
         """Species by rows; with trials, the share of successes."""
         sharing = {"dispersion": model.dispersion, "cutoffs": model.cutoffs}
@@ -81,7 +88,8 @@ class SpeciesTable:
         }
         self.layout = ThetaLayout(self.family, self.species, groups)
         named = model.trials.values() if isinstance(model.trials, Mapping) else [model.trials]
-        self.site_columns = [name for name in named if isinstance(name, str)]
+        self.site_columns = [name for name in (*named, model.visits) if isinstance(name, str)]
+        self.site_columns += model.second_formula.columns if model.second_formula else ()
         self.trait_columns = [
             name for name in sharing.values() if isinstance(name, str) and name not in ("species", "common")
         ]
@@ -112,6 +120,16 @@ class SpeciesTable:
         """Species that share a sigma must share their unit too."""
         in_units = self.layout.of_kinds("has_units")
         return np.asarray((self.layout.agreed(log_units[:, None] * in_units) * in_units).sum(1))
+
+    def presence_levels(self) -> Floats:
+        assert isinstance(self.family, Hurdle)
+        return self.family.presence_level(Responses.of(self.family, self.y, None, None))
+
+    def stack(self, observations: Observations, offset: Floats, presence_offset: Floats) -> Floats:
+        """The offset of a hurdle's two parts. Both start from one eta, halfway between what each would choose."""
+        amounts, theta = observations.start
+        observations.start = (amounts + self.presence_levels()) / 2, theta
+        return np.concatenate([offset, presence_offset])
 
     def observations(self, offset: Floats, centres: Floats, units: Floats) -> tuple[Observations, Floats]:
         """On the working scale, with the offset that goes with it."""

@@ -1,13 +1,14 @@
 """A model as the user states it, checked as far as it can be without data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.families import Family, Mixed, find_families
+from sympatry.families.hurdle import Hurdle
 from sympatry.formula import Formula, Terms, parse_formula
 from sympatry.model.community_priors import COMMUNITY_PRIORS
 
@@ -27,6 +28,9 @@ class Specification:
     dispersion: str | Mapping[str, str] | None = None
     weights: str | None = None
     cutoffs: str | Mapping[str, str] | None = None
+    presence: str | None = None
+    visits: str | None = None
+    detection: str | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -48,7 +52,8 @@ class Specification:
                 "phylogeny is True, False or 'per_covariate'. Give the tree itself to read_survey(tree=...)."
             )
         self._check_family_options()
-        _ = self.trait_terms
+        self._check_parts()
+        _ = self.trait_terms, self.second_formula
 
     def _check_family_options(self) -> None:
         trials = self.trials.values() if isinstance(self.trials, Mapping) else [self.trials]
@@ -69,14 +74,55 @@ class Specification:
                 f"{by_species[0]}= as given is for a species table, but {self.formula!r} has one response."
             )
 
+    def _check_parts(self) -> None:
+        hurdle, occupancy = isinstance(self.law, Hurdle), self.law.name == "occupancy"
+        if isinstance(self.law, Mixed) and (names := [name for name, law in self.laws.items() if law.has_parts]):
+            raise SympatryError(f"{listing(names)} cannot be mixed with other families. Give it as the one family.")
+        if self.presence is not None and not hurdle:
+            raise SympatryError("presence= is the second formula of a hurdle, such as family='hurdle_gamma'.")
+        if occupancy != isinstance(self.visits, str) or (self.detection is not None and not occupancy):
+            raise SympatryError(
+                "family='occupancy' goes with visits=, the name of the column that says which site each row is a visit "
+                "to, and may have a formula as detection=."
+            )
+        if self.law.has_parts and self.parsed.response is not None:
+            apart = "Its parts then share nothing, so fit I(y > 0) as 'binomial', and the rows above zero apart."
+            table = "Read the response as a species table of one column."
+            raise SympatryError(f"The {self.law.name} family is for a species table. {apart if hurdle else table}")
+        if hurdle and any(term.quadratic for term in self.parsed.random):
+            raise SympatryError("A hurdle's two parts cannot share quadratic factors. Use 'tweedie' or 'ordered_beta'.")
+
     @cached_property
     def parsed(self) -> Formula:
-        return parse_formula(self.formula)
+        formula = parse_formula(self.formula)
+        if not isinstance(self.visits, str):
+            return formula
+        by_site = (term if term.unit_columns else replace(term, grouping=(self.visits,)) for term in formula.random)
+        return replace(formula, random=tuple(by_site))
+
+    @cached_property
+    def second_formula(self) -> Formula | None:
+        """Of presence in a hurdle, or of detection."""
+        name, text = ("presence", self.presence) if self.visits is None else ("detection", self.detection)
+        if not self.law.has_parts:
+            return None
+        if text is None and self.visits is None:
+            return replace(self.parsed, shared=Terms(), random=(), selected=(), per_species=())
+        parsed = parse_formula("~ 1" if text is None else text)
+        special = parsed.response or parsed.random or parsed.shared.terms or parsed.selected or parsed.per_species
+        if special or not parsed.fixed or (parsed.offsets and name == "detection"):
+            takes = "plain terms" + " and offsets" * (name == "presence")
+            raise SympatryError(f"{name}= takes {takes}, such as '~ wind + month', not {text!r}.")
+        return parsed
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [self.parsed] if self.second_formula is None else [self.parsed, self.second_formula]
 
     @cached_property
     def laws(self) -> dict[str, Family]:
         """The families that are named."""
-        return find_families(self.family or "gaussian", self.link)
+        return find_families("gaussian" if self.family is None else self.family, self.link)
 
     @cached_property
     def law(self) -> Family:

@@ -1,17 +1,21 @@
 """What a fitted community answers, whichever engine fitted it."""
 
 from abc import abstractmethod
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Floats, Ints
+from sympatry.arrays import Floats, Ints, Mask
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, suggestion
+from sympatry.families import Law
+from sympatry.families.occupancy import OccupancyLaw
 from sympatry.formula import Design, RandomTerm, describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
+from sympatry.results import two_parts
 from sympatry.results.answers import CommunityAnswers
 from sympatry.results.community_fields import field_names
 from sympatry.results.community_structure import CommunityStructure
@@ -21,6 +25,8 @@ from sympatry.results.stored_neighbours import with_neighbours
 
 if TYPE_CHECKING:
     from sympatry.api import Model
+
+_STATED = ("traits", "presence", "visits", "detection")
 
 
 class CommunityResult(CommunityStructure, CommunityAnswers):
@@ -125,8 +131,29 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
             setup = CommunitySetup(self.model, survey, like=self.setup)
         return self._fit_again(setup)
 
+    @cached_property
+    def log_link(self) -> Mask:
+        return super().law(self.setup.training).log_link
+
+    def law(self, rows: Rows, draws: Draws | None = None) -> Law:
+        law = super().law(rows, draws)
+        if rows.visits:
+            return OccupancyLaw.of(law, *rows.visits)
+        if not rows.presence:
+            return two_parts.StackedLaw(law.family, law.theta, law.trials) if self.family.has_parts else law
+        return two_parts.hurdle_law(
+            law, rows, self.central_moments if draws is None else partial(self.linear_predictor, draws=draws)
+        )
+
+    def central_moments(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The mean and variance of eta, (1, species, rows), with no limit on what new units add."""
+        eta, variance = self.linear_predictor(rows, self.some_draws(50))
+        return eta.mean(0, keepdims=True), eta.var(0, keepdims=True) + variance.mean(0, keepdims=True)
+
+    occupancy = two_parts.occupancy
+
     def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
-        return self.linear_predictor(rows, draws, supported=bool(self.law(rows).log_link.any()))
+        return self.linear_predictor(rows, draws, supported=bool(self.log_link.any()))
 
     def fixed_effect(self, rows: Rows, draws: Draws, columns: Ints | None = None) -> Floats:
         """The part of eta (draws, species, rows) from the covariates, or from some columns of their design."""
@@ -150,7 +177,7 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
             added = effect.variance()
             if supported and effect.sds.any() and not effect.quadratic:
                 limit = supported_variance(effect.loadings[..., : effect.factors], draws[f"scores_{position}"])
-                added = np.where(self.law(rows).log_link, np.minimum(added, limit[..., None]), added)
+                added = np.where(self.log_link, np.minimum(added, limit[..., None]), added)
             variance = variance + added
         return eta, variance
 
@@ -162,7 +189,8 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         """The fourth corner: how each term's effect changes with each trait. `coefficients` has the total slopes."""
         if self.model.traits is None and not self.model.pooling:
             raise SympatryError("The model has no traits. Give Model a formula for them, such as traits='~ height'.")
-        free = self.setup.terms[int(self.model.parsed.fixed.intercept and not self.model.pooling) : self.setup.specific]
+        setup, own = self.setup, () if self.model.pooling else self.setup.columns.intercepts
+        free = [term for column, term in enumerate(setup.terms[: setup.specific]) if column not in own]
         table = self.tabulate("gamma")
         return table[table["term"].isin(free)].reset_index(drop=True)
 
@@ -209,10 +237,11 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         model, setup = self.model, self.setup
         unobserved = int(np.isnan(setup.y).sum())
         lines = [
-            f"Model: {model.formula}" + (f", traits {model.traits}" if model.traits else ""),
+            f"Model: {model.formula}"
+            + "".join(f", {name} {given}" for name in _STATED if (given := getattr(model, name))),
             f"Family: {self.family.describe()}; "
             + (f"species pooled, {setup.prior.name} priors" if model.pooling else "species not pooled"),
-            f"Data: {len(self.table)} sites, {len(setup.species)} species"
+            f"Data: {len(self.table)} {'visits' if model.visits else 'sites'}, {len(setup.species)} species"
             + (f", {unobserved} cells unobserved" if unobserved else ""),
             *(f"  {line}" for line in describe_columns(model.parsed, self.table)),
         ]

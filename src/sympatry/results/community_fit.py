@@ -97,6 +97,11 @@ class CommunityFit(CommunityResult, Estimated):
         mean, variance = central_moments(self.setup, self._averaged[0], rows, law.log_link)
         yield mean[None], variance[None], law
 
+    def central_moments(self, rows: Rows) -> tuple[Floats, Floats]:
+        scale = self.setup.scale
+        mean, variance = central_moments(self.setup, self._averaged[0], rows, np.zeros(1, bool))
+        return mean[None] + (0 if rows.presence else scale.presence_centre - scale.centre), variance[None]
+
     @cached_property
     def _inclusion(self) -> Inclusion:
         return Inclusion(self.setup.community, self.optimum.state.effects, self.information.species_covariance())

@@ -11,6 +11,7 @@ from sympatry.arrays import Floats, Ints
 from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, SympatryWarning, listing
 from sympatry.formula import Units
+from sympatry.model.presence import stacked
 from sympatry.numerics.pareto import smoothed_log_weights
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
@@ -94,12 +95,15 @@ def log_likelihoods(result: Additive, by: str | None, draws: int) -> tuple[pd.Da
     units = units_by(result.table, by)
     positions = _integrated(result, units.index, by)
     rows, y = result.setup.training.as_new(*positions), result.observed().to_numpy(float).T
+    count = len(rows.offset)
+    if rows.presence:  # each part then tells of the unit's values through its own loadings
+        rows, y = stacked(rows), np.hstack([np.where(y > 0, y, np.nan), np.sign(y)])
     condition, chosen = Conditioning(result, rows, y, sweeps=1), result.some_draws(whole_number("draws", draws, 2))
     with one_blas_thread():
         by_row = np.concatenate([condition(batch).evidence for batch in result.batches(rows, chosen)])
-    table = pd.DataFrame(by_row.T).groupby(units.index).sum(skipna=False)
+    table = pd.DataFrame(by_row.reshape(len(by_row), -1, count).sum(1).T).groupby(units.index).sum(skipna=False)
     table.index = pd.Index(units.labels, name=by)
-    observed = np.bincount(units.index, condition.seen.any(0)) > 0
+    observed = np.bincount(units.index, condition.seen[:, -count:].any(0)) > 0
     return table[observed], [result.random[k].label for k in positions]
 
 
@@ -119,11 +123,11 @@ def _criterion(result: Additive, name: str, by: str | None, draws: int) -> Crite
 def loo(result: Additive, by: str | None = None, draws: int = 1000) -> Criterion:
     """How well each row, or each group of the column `by`, is predicted without it, from at most `draws` draws.
 
-    All species of a unit are left out together, and the random terms' values that belong to it alone are integrated out.
+    All species of a unit are left out together, and random terms' values that belong to it alone are integrated out.
     """
-    return _criterion(result, "PSIS-LOO", by, draws)
+    return _criterion(result, "PSIS-LOO", by or result.model.visits, draws)
 
 
 def waic(result: Additive, by: str | None = None, draws: int = 1000) -> Criterion:
     """As `loo`, by the widely applicable information criterion. -2 times its `elpd` is on the scale of AIC."""
-    return _criterion(result, "WAIC", by, draws)
+    return _criterion(result, "WAIC", by or result.model.visits, draws)

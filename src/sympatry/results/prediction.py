@@ -1,7 +1,7 @@
 """Prediction, a few rows and a few draws at a time, so that memory holds little but the answer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,6 +13,7 @@ from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.engines.mcmc.runner import Draws, whole_number
 from sympatry.errors import SympatryError
+from sympatry.families.hurdle import Hurdle, HurdleLaw
 from sympatry.families.law import Law
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
@@ -41,6 +42,17 @@ def drawn_predictor(result: Additive, rows: Rows, draws: Draws, rng: np.random.G
     for effect in result.term_effects(rows, draws):
         eta += effect.draw(rng, eta.shape[1])
     return eta
+
+
+def drawn_with_law(result: Additive, rows: Rows, draws: Draws, rng: np.random.Generator) -> tuple[Floats, Law]:
+    """`drawn_predictor`, and the law given that. A hurdle's presences get the same draw of each new unit."""
+    if not rows.presence:
+        return drawn_predictor(result, rows, draws, rng), result.law(rows, draws)
+    seed = rng.integers(2**63)
+    eta, level = (drawn_predictor(result, part, draws, np.random.default_rng(seed)) for part in (rows, rows.presence))
+    law, none = result.law(replace(rows, presence=None), draws), np.zeros((1, eta.shape[1], 1))
+    assert isinstance(law.family, Hurdle)
+    return eta, HurdleLaw(law.family, law.theta, law.trials, level, none, none)
 
 
 class _Mean:
@@ -104,7 +116,8 @@ class Predictor:
             if simulating:
                 if joint is None and condition:
                     joint = eta + np.sqrt(belief.variance) * rng.standard_normal(eta.shape)
-                joint = drawn_predictor(result, rows, batch, rng) if joint is None else joint
+                if joint is None:
+                    joint, law = drawn_with_law(result, rows, batch, rng)
                 values = target.observed(law.draw(rng, joint))
             elif not self.over_new_units and variance.any():
                 values = target.expected(law, eta + np.sqrt(variance) * rng.standard_normal(eta.shape), np.zeros(1))

@@ -26,7 +26,9 @@ def relative_effects(result: Additive, centre: str = "median") -> pd.DataFrame:
     check_choice("centre", centre, _CENTRES)
     if len({family.link.name for family in result.family.each(len(result.responses))}) > 1:
         raise SympatryError("Relative effects compare species' coefficients, so all species need the same link.")
-    own = [c for c, name in enumerate(result.labels["specific_term"]) if not name.endswith("Intercept")]
+    own = [
+        c for c, name in enumerate(result.labels["specific_term"]) if name not in ("Intercept", "presence(Intercept)")
+    ]
     if not own:
         raise SympatryError(
             "Relative effects need a covariate with an effect for each species. Add one to the formula."

@@ -27,13 +27,18 @@ At: TypeAlias = Mapping[str, Any] | None
 def covariates(result: Additive) -> list[str]:
     """The columns whose values have effects, as against those that name units or give an offset."""
     formula = result.model.parsed
-    parts = [formula.fixed, formula.shared, *(part for t in formula.random for part in (t.slopes, t.on, t.varying))]
+    parts = [*(one.fixed for one in result.model.formulas), formula.shared]
+    parts += [part for term in formula.random for part in (term.slopes, term.on, term.varying)]
     return list(dict.fromkeys(name for part in parts for name in part.columns))
 
 
 def needed(result: Additive) -> list[str]:
     """The columns without which a row cannot be predicted."""
-    return list(dict.fromkeys([*covariates(result), *columns_of(result.model.parsed.offsets)]))
+    return list(
+        dict.fromkeys(
+            [*covariates(result), *columns_of([offset for one in result.model.formulas for offset in one.offsets])]
+        )
+    )
 
 
 def sizes(result: Additive) -> list[str]:
@@ -87,7 +92,7 @@ def typical_places(result: Additive) -> dict[str, Any]:
 
 
 def settable(result: Additive) -> list[str]:
-    return [*result.model.parsed.columns, *sizes(result)]
+    return [*(name for one in result.model.formulas for name in one.columns), *sizes(result)]
 
 
 def checked(result: Additive, at: At) -> dict[str, Any]:
@@ -114,7 +119,8 @@ def _unseen(result: Additive, table: pd.DataFrame, name: str) -> Mask:
 def _coded(result: Additive) -> list[str]:
     """Factors of which each level has an effect. A column that is only compared, as in I(a == "b"), may hold any."""
     formula = result.model.parsed
-    parts = [formula.fixed, formula.shared, *(part for t in formula.random for part in (t.slopes, t.on, t.varying))]
+    parts = [*(one.fixed for one in result.model.formulas), formula.shared]
+    parts += [part for term in formula.random for part in (term.slopes, term.on, term.varying)]
     plain = [expr for part in parts for expr in part.variables if expr.kind == "column"]
     plain += [expr for design in result.designs for expr in design.levels if len(expr.columns) == 1]
     names = dict.fromkeys(expr.columns[0] for expr in plain if not any(n.kind == "operator" for n in expr.walk()))
@@ -178,7 +184,7 @@ def read_rows(result: Additive, table: pd.DataFrame, sized: bool = False) -> Row
         _groups(table, term.unit_columns, *known)
         for term, *known in zip(result.random, rows.units, rows.groups, strict=True)
     ]
-    return replace(rows, groups=groups)
+    return replace(rows, groups=groups, presence=rows.presence and replace(rows.presence, groups=groups))
 
 
 def beyond_range(result: Additive, table: pd.DataFrame) -> pd.DataFrame:

@@ -14,10 +14,11 @@ from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
 from sympatry.results.associations import species_positions
 from sympatry.results.community_terms import Effect
-from sympatry.results.prediction import Request, drawn_predictor
+from sympatry.results.prediction import Request, drawn_with_law
 from sympatry.results.scenarios import At, New
 from sympatry.results.summaries import check_coverage, limits
 from sympatry.results.targets import find_target
+from sympatry.results.two_parts import plain_laws
 
 _DRAWS, _REPEATS, _MOST_WORK = 250, 64, 2**24
 
@@ -28,7 +29,8 @@ def replicates(result: Additive, rows: Rows, count: int, seed: int | None) -> It
     available, count = result.all_draws(), whole_number("draws", count, 1)
     chosen = rng.choice(len(available["beta"]), count, replace=count > len(available["beta"]))
     for batch in result.batches(rows, {name: values[chosen] for name, values in available.items()}):
-        yield result.law(rows, batch).draw(rng, drawn_predictor(result, rows, batch, rng))
+        eta, law = drawn_with_law(result, rows, batch, rng)
+        yield law.draw(rng, eta)
 
 
 def simulate(
@@ -80,8 +82,13 @@ def cooccurrence(
     pairs, together = np.zeros((len(chosen), len(chosen))), []
     with one_blas_thread():
         for batch in result.batches(rows, draws):
-            law, effects = result.law(rows, batch).take(chosen), result.term_effects(rows, batch)
-            fixed, total = result.fixed_effect(rows, batch)[:, chosen] + rows.offset, np.zeros(1)
+            # Only a hurdle's presence part bears on presence, and it does so as a binomial.
+            law, part = result.law(rows, batch).take(chosen), rows.presence or rows
+            law, effects = (
+                plain_laws(law, np.zeros(1))[1][0] if rows.presence else law,
+                result.term_effects(part, batch),
+            )
+            fixed, total = result.fixed_effect(part, batch)[:, chosen] + part.offset, np.zeros(1)
             effects = [_of_species(effect, chosen) for effect in effects]
             for _ in range(repeats):
                 chances = law.presence(fixed + sum(effect.draw(rng, len(chosen)) for effect in effects))

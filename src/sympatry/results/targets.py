@@ -9,7 +9,6 @@ from sympatry.arrays import Floats
 from sympatry.data.columns import Columns, Factor
 from sympatry.errors import SympatryError, check_choice
 from sympatry.families.law import Law
-from sympatry.numerics.quadrature import normal_average
 from sympatry.results.additive import Additive
 
 TYPES = ("expected", "link", "observation")
@@ -38,7 +37,7 @@ class Target:
             return eta
         binary = law.family.name == "binomial" and (law.trials == 1).all()
         if self.of_presence and not binary:
-            return normal_average(law.presence, eta, variance)
+            return law.expected_presence(eta, variance)
         return law.expected(eta, variance)
 
     def observed(self, y: Floats) -> Floats:

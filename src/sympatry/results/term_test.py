@@ -15,12 +15,14 @@ from sympatry.arrays import Floats, Ints
 from sympatry.data.coordinates import compact_blocks, positions
 from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, listing, suggestion
+from sympatry.families import Law
 from sympatry.formula import Units
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
 from sympatry.results.criteria import nested, units_by
 from sympatry.results.partitioning import basis_of, left_of
 from sympatry.results.residuals import one_predictor
+from sympatry.results.two_parts import plain_laws
 
 _ENOUGH, _FEWEST, _BLOCKS = 10, 6, 16  # clusters. With five, no p-value could be below 1/16.
 _RIDGE = 1e-3  # keeps the working regression of a species finite where covariates separate it
@@ -58,7 +60,8 @@ def _tested(result: Additive, term: str) -> tuple[list[str], Ints]:
 
 def _groupings(result: Additive) -> dict[str, Ints]:
     """What the random terms say of dependence between rows. Places and times that are linked count in blocks."""
-    groupings = {}
+    visits = result.model.visits
+    groupings = {visits: Units.learn([visits], result.table).index} if visits else {}
     for term in result.random:
         for part in (part for part in term.parts if part.grouping):
             name, index = ":".join(part.grouping), Units.learn(part.grouping, result.table).index
@@ -102,12 +105,9 @@ def _clusters(result: Additive, tested: Floats, by: str | None) -> tuple[str, In
     return name, index, across, np.hstack([np.empty((len(rows), 0)), *indicators])
 
 
-def _working_fit(result: Additive, others: Floats) -> tuple[Floats, Floats]:
+def _working_fit(law: Law, y: Floats, level: Floats, others: Floats) -> tuple[Floats, Floats]:
     """Each cell's score and weight in a regression on the other terms alone, with the fit's family and dispersions."""
-    rows, y = result.setup.training, result.observed().to_numpy(float).T
-    law, seen = result.law(rows), ~np.isnan(y)
-    start = one_predictor(result, np.random.default_rng(0))[0][0] - rows.offset
-    level = np.median(start, axis=1, keepdims=True) + rows.offset
+    seen = ~np.isnan(y)
     beta = np.zeros((len(y), others.shape[1]))
 
     def at(beta: Floats) -> tuple[Floats, Floats, Floats]:
@@ -131,6 +131,18 @@ def _working_fit(result: Additive, others: Floats) -> tuple[Floats, Floats]:
         if gain < 1e-3:
             break
     return score, weight
+
+
+def _parts(result: Additive, names: list[str]) -> list[tuple[Law, Floats, Floats, Floats]]:
+    """A law, its responses, a typical eta, and further columns to allow for. A hurdle has two, and both are tested."""
+    rows, y = result.setup.training, result.observed().to_numpy(float).T
+    start = one_predictor(result, np.random.default_rng(0))[0][0] - rows.offset
+    law, level, none = result.law(rows), np.median(start, axis=1, keepdims=True) + rows.offset, rows.covariates[:, :0]
+    if not rows.presence:
+        return [(law, y, level, none)]
+    (amounts, presences), offset = plain_laws(law, y), rows.presence.offset
+    rest = rows.presence.covariates[:, ~np.isin(result.setup.column_terms, [f"presence({name})" for name in names])]
+    return [(*amounts, level, none), (*presences, offset - offset.mean(), rest)]
 
 
 def _statistics(
@@ -174,13 +186,13 @@ def test(result: Additive, term: str, by: str | None = None, resamples: int = 19
             raise SympatryError(
                 f"{listing(names)} is replicated only in {clusters} groups of {name}, too few to test it."
             )
-        others = basis_of(others) * np.sqrt(len(design))
-        score, weight = _working_fit(result, others)
         signs = np.random.default_rng(whole_number("seed", seed, 0)).choice([-1.0, 1.0], (count + 1, clusters))
         signs[0], sums = 1, sparse.csr_array((np.ones(len(index)), (index, np.arange(len(index)))))
-        values = np.array(
-            [_statistics(tested, others, *cells, sums, signs) for cells in zip(score, weight, strict=True)]
-        )
+        values = np.zeros((y.shape[1], count + 1))
+        for law, responses, level, further in _parts(result, names):
+            basis = basis_of(np.hstack([others, further])) * np.sqrt(len(design))
+            cells = zip(*_working_fit(law, responses, level, basis), strict=True)
+            values += [_statistics(tested, basis, *own, sums, signs) for own in cells]
     values *= (y.nunique() > 1).to_numpy()[:, None]
     observed, order = values[:, :1] * (1 - 1e-6), np.argsort(values[:, 0])
     adjusted = (np.maximum.accumulate(values[order]) >= observed[order]).mean(1)

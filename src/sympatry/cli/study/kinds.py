@@ -68,9 +68,13 @@ def _selection(options: dict[str, Any]) -> Fitter:
 
 KINDS = {
     "model": Kind(
-        dict.fromkeys(["formula", "family", "link", "traits", "dispersion", "weights", "method"], TEXT)
+        dict.fromkeys(["formula", "traits", "presence", "visits", "detection", "weights", "method"], TEXT)
+        | dict.fromkeys(["family", "link", "dispersion", "cutoffs"], Value((str, dict), "a name or a table"))
         | {"phylogeny": SWITCH, "pooling": SWITCH, **_SAMPLING}
-        | {"priors": Value((str, dict), "a name or a table"), "trials": Value((str, int), "a column or a number")},
+        | {
+            "priors": Value((str, dict), "a name or a table"),
+            "trials": Value((str, int, dict), "a column or a number"),
+        },
         ("formula",),
         _model,
     ),
