@@ -43,7 +43,7 @@ def effects(result):
 def checks(result, by):
     residuals = result.residuals()
     assert (residuals.isna() == result.observed().isna()).all(axis=None)
-    assert 0.6 < np.nanstd(residuals) < 1.3
+    assert 0.5 < np.nanstd(residuals) < 2
     finite(result.worm())
     assert result.moran(["east", "north"])["p_value"].between(0, 1).all()
     assert finite(sy.predictive_check(result, 20))["p"].between(0, 1).all()

@@ -44,6 +44,7 @@ def simulate(
     shared_sd=0.0,
     trait_effect=0.0,
     slope_spread=1.0,
+    effort=False,
 ):
     """A survey with columns x (by row), zone (by group), group and effort, and a trait called size."""
     rng = np.random.default_rng(seed)
@@ -66,6 +67,7 @@ def simulate(
     scores = rng.normal(size=(groups, rank))[group] if by_group else rng.normal(size=(rows, rank))
     fixed = np.c_[np.ones(rows), sites["x"], group % 2] @ beta.T
     eta = fixed + scores @ loadings.T + shared_sd * rng.normal(size=groups)[group, None]
+    eta += effort * np.log(sites[["effort"]].to_numpy())
     y = pd.DataFrame(law(kind, eta).rvs(random_state=rng), sites.index, names.tolist())
     survey = sy.read_survey(y, sites=sites, traits=pd.DataFrame({"size": size}, names))
     return SimpleNamespace(survey=survey, beta=beta, loadings=loadings, eta=eta, fixed=fixed)

@@ -73,6 +73,27 @@ def test_loo_of_a_linear_model_has_its_closed_form():
     assert table["difference"].iloc[1] == pytest.approx(table["elpd"].diff().iloc[1])
 
 
+@pytest.mark.parametrize("term", ["ar1(time)", "gp(time, north)"])
+def test_a_left_out_time_or_place_is_predicted_from_the_others(term):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"time": 2.0 * np.arange(30), "north": rng.random(30)})
+    table["y"] = np.sin(table["time"] / 6) + rng.normal(0, 0.3, 30)
+    post = sample(sy.Model(f"y ~ {term}"), table, 3)
+    (found, integrated), apart = (
+        log_likelihoods(post, None, 6),
+        np.abs(table["time"].to_numpy()[:, None] - table["time"].to_numpy()),
+    )
+    assert integrated == [term]
+    for draw, (sd, shape, sigma) in enumerate(post.pooled("parameters")):
+        distance = np.hypot(apart, table["north"].to_numpy()[:, None] - table["north"].to_numpy())
+        precision = np.linalg.inv(sd**2 * (shape**apart if "ar1" in term else np.exp(-distance / shape)))
+        u, variance = post.pooled("effects_0")[draw, post.setup.structures[0].index, 0], 1 / precision.diagonal()
+        mean = post.pooled("beta")[draw].item() + u - precision @ u * variance
+        assert found[draw].to_numpy() == pytest.approx(
+            stats.norm.logpdf(table["y"], mean, np.sqrt(variance + sigma**2)), abs=1e-3
+        )
+
+
 def test_smoothed_weights_are_arviz_s():
     from arviz_stats.base import array_stats
 

@@ -120,9 +120,10 @@ def test_associations_match_dense_algebra(post, kind):
     sds = np.sqrt(np.abs(np.einsum("sjj->sj", matrix)))
     draws = (matrix / sds[:, None] / sds[..., None])[:, *np.triu_indices(8, 1)]
     pairs = post.association_pairs(kind=kind)
-    assert pytest.approx(
-        np.array([draws.mean(0), np.sort(draws, 0)[-3], (draws > 0).mean(0)])
-    ) == pairs[["estimate", "upper", "support"]].to_numpy().T
+    assert (
+        pytest.approx(np.array([draws.mean(0), np.sort(draws, 0)[-3], (draws > 0).mean(0)]))
+        == pairs[["estimate", "upper", "support"]].to_numpy().T
+    )
     assert post.associations(kind=kind).loc["sp0", "sp1"] == pytest.approx(draws[:, 0].mean())
 
 

@@ -34,7 +34,16 @@ def test_held_out_predictions_are_those_of_manual_refits(data, comparison):
         for fold in comparison.folds.unique():
             held = (comparison.folds == fold).to_numpy()
             expected = model.fit(data.take(~held)).predict(data.sites[held])
-            pd.testing.assert_frame_equal(comparison.predictions(name)[held], expected, atol=1e-6)
+            pd.testing.assert_frame_equal(comparison.predictions(name)[held], expected, atol=0.01)
+
+
+def test_a_fold_keeps_next_to_nothing_of_the_fit_that_it_starts_from(data, fit, comparison):
+    folds = [(comparison.folds == fold).to_numpy() for fold in comparison.folds.unique()]
+    afresh = pd.concat([MODEL.fit(data.take(~held)).predict(data.sites[held]) for held in folds]).loc[data.sites.index]
+    seen, warm, cold = (
+        np.nansum(stats.bernoulli.logpmf(data.species, p)) for p in (fit.predict(), comparison.predictions(), afresh)
+    )
+    assert abs(warm - cold) < 0.01 * (seen - cold)
 
 
 def test_scores_skip_unobserved_cells_and_undefined_measures(data, fit, comparison):

@@ -22,6 +22,8 @@ DEFINITIONS = [
     ("deviance", "binomial", lambda y, p: -2 * stats.bernoulli.logpmf(y, p).sum()),
     ("deviance", "poisson", lambda y, p: 2 * (stats.poisson.logpmf(y, y) - stats.poisson.logpmf(y, p)).sum()),
     ("spearman", "poisson", lambda y, p: stats.spearmanr(y, p).statistic),
+    ("presence_auc", "poisson", lambda y, p: pairwise_auc(y > 0, p)),
+    ("present_spearman", "poisson", lambda y, p: stats.spearmanr(y[y > 0], p[y > 0]).statistic),
     ("rmse", "gaussian", lambda y, p: np.sqrt(np.mean((y - p) ** 2))),
     ("r2", "gaussian", lambda y, p: 1 - np.mean((y - p) ** 2) / y.var()),
 ]

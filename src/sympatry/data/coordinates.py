@@ -35,7 +35,7 @@ def positions(table: pd.DataFrame, names: Sequence[str]) -> Floats:
 
 
 def compact_blocks(points: Floats, count: int, names: Sequence[str]) -> Ints:
-    """Cut across the longest side, again and again, into blocks of about equally many rows. Equal points stay together."""
+    """Keep cutting across the longest side, into blocks of about equally many rows. Equal points stay together."""
     places, index, rows = np.unique(points, axis=0, return_inverse=True, return_counts=True)
     if not 2 <= count <= len(places):
         raise SympatryError(

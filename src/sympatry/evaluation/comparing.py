@@ -125,6 +125,11 @@ def _evaluate(
                 "A selection function's folds keep animals or sets whole. Give blocks as a column in folds=."
             )
         return _cautioned(SelectionEvaluation(results, places, folds, by, seed))
+    if by is None and isinstance(folds, int | np.integer):  # a site's visits share whether it is occupied
+        by = next(
+            (one.model.visits for one in results.values() if isinstance(one, CommunityResult) and one.model.visits),
+            None,
+        )
     # A loaded fit has only the columns that its own formula reads.
     column = folds if isinstance(folds, str) else by or next(iter(names), None)
     owner = next((name for name in results if isinstance(column, str) and column in results[name].table), first)

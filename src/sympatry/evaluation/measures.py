@@ -1,7 +1,7 @@
 """Measures of how well predictions match observations, for all responses at once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +52,14 @@ def auc(cells: Cells) -> Floats:
     return np.asarray(_mean(_weight_below(cells.predicted, absent), cells.weight * cells.y) / absent.sum(1))
 
 
+def presence_auc(cells: Cells) -> Floats:
+    return auc(replace(cells, y=1.0 * (cells.y > 0)))
+
+
+def spearman_where_present(cells: Cells) -> Floats:
+    return spearman(replace(cells, weight=cells.weight * (cells.y > 0)))
+
+
 def deviance(cells: Cells) -> Floats:
     seen = cells.weight > 0
     each = cells.weight * cells.family.deviance(cells.y, cells.predicted, cells.theta[:, None])
@@ -87,7 +95,22 @@ class Measure:
 
 
 def _all_binary(families: Sequence[Family]) -> bool:
-    return all(family.has_trials for family in families)
+    return all(family.values == "0 or 1" for family in families)
+
+
+def _have_zeros(families: Sequence[Family]) -> bool:
+    """Amounts that are often exactly zero. A table of mixed families has no one kind of response."""
+    amounts = [one for one in families if one.name not in ("mixed", "ordinal") and not one.has_units]
+    return (
+        len(amounts) == len(families)
+        and not _all_binary(amounts)
+        and all(one.valid(np.zeros((1, 1))).all() for one in amounts)
+    )
+
+
+def same_kind(families: Sequence[Family]) -> bool:
+    """Whether they take the same values, so that their densities and deviances compare."""
+    return len({frozenset(one.values for one in family.each(1)) for family in families}) == 1
 
 
 MEASURES = {
@@ -101,6 +124,18 @@ MEASURES = {
         spearman,
         lambda families: not _all_binary(families) and not all(family.has_units for family in families),
     ),
+    "presence_auc": Measure(
+        "Presence AUC",
+        "the chance that a site with the species ranks above one without; 0.5 is guessing",
+        presence_auc,
+        _have_zeros,
+    ),
+    "present_spearman": Measure(
+        "Rank correlation where present",
+        "Spearman's, at the sites with the species; higher is better",
+        spearman_where_present,
+        _have_zeros,
+    ),
     "r2": Measure(
         "R²",
         "one minus the squared error over the variance; higher is better",
@@ -112,6 +147,6 @@ MEASURES = {
         "Deviance",
         "summed over the rows; lower is better",
         deviance,
-        lambda families: len({family.values for family in families}) == 1,
+        same_kind,
     ),
 }

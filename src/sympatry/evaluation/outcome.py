@@ -12,7 +12,7 @@ import pandas as pd
 from sympatry.arrays import Floats
 from sympatry.errors import SympatryError, check_choice, listing, suggestion
 from sympatry.evaluation.folds import Folds
-from sympatry.evaluation.measures import MEASURES, Cells
+from sympatry.evaluation.measures import MEASURES, Cells, same_kind
 from sympatry.evaluation.refitting import Refit
 from sympatry.results.answers import Answers
 from sympatry.results.base import Result
@@ -86,7 +86,7 @@ class Evaluation:
         fitted = {name: result for name, result in self.results.items() if isinstance(result, Answers)}
         if len(fitted) < len(self.results):
             raise SympatryError("PSIS-LOO is for results of a Model. Use the folds' scores.")
-        if len({family.values for family in self._families}) > 1:
+        if not same_kind(self._families):
             raise SympatryError("The families are for different kinds of response, so their densities do not compare.")
         found = {name: result.loo(by, draws) for name, result in fitted.items()}
         ranked = sorted(found, key=lambda name: -found[name].elpd)
@@ -124,10 +124,12 @@ class Evaluation:
         # A deviance shrinks as its dispersion grows, so all models are scored with the same dispersions.
         results, responses = list(self.results.values()), self._observed.columns
         judges = [result for result in results if result.family.dispersion] or results[:1]
+        judges = [judge for judge in judges if judge.family.describe() == judges[0].family.describe()]
+        order = judges[0].observed().columns.get_indexer(responses)
         theta = np.mean([judge.theta()[judge.observed().columns.get_indexer(responses)] for judge in judges], axis=0)
         parts = []
         for keys, predicted in self._predicted():
-            cells = Cells(self._y, predicted, self._weight, judges[0].family, theta)
+            cells = Cells(self._y, predicted, self._weight, judges[0].family.take(order), theta)
             with np.errstate(all="ignore"):  # 0 / 0 is how an undefined measure comes to be missing
                 values = {name: MEASURES[name].compute(cells) for name in self.measures}
             parts.append(pd.DataFrame(keys, self._responses.index).join(self._responses).assign(**values))

@@ -14,6 +14,8 @@ from sympatry.errors import SympatryError
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.parallel import run_all
 from sympatry.results.base import Result
+from sympatry.results.community_fit import CommunityFit
+from sympatry.results.community_fold import CommunityFold
 from sympatry.results.sampled import Sampled
 from sympatry.sur.result import SURResult
 
@@ -42,8 +44,8 @@ def explaining_fold(name: str, fold: str) -> Iterator[None]:
 
 def _without(result: Result, name: str, fold: str, held_out: Mask, conditional: bool) -> Refit:
     with explaining_fold(name, fold):
-        started = time.perf_counter()
-        trained = result.for_fold(np.flatnonzero(~held_out))
+        started, kept = time.perf_counter(), np.flatnonzero(~held_out)
+        trained = CommunityFold.started_from(result, kept) if isinstance(result, CommunityFit) else result.refit(kept)
         seconds = time.perf_counter() - started
         rows = result.table.iloc[held_out]
         transformed = trained.predict(rows, "link") if isinstance(trained, SURResult) else None

@@ -23,7 +23,7 @@ from sympatry.model.hyperparameters import Hyperparameters
 from sympatry.model.likelihood import IndependentRows, Likelihood
 from sympatry.model.observations import Observations
 from sympatry.model.response import observation_sizes, read_response
-from sympatry.model.rows import Rows, total_offset
+from sympatry.model.rows import Rows, number_groups, total_offset
 from sympatry.model.scaling import constant_in, standardiser
 from sympatry.model.separation import separating_direction
 from sympatry.model.specification import Specification
@@ -232,7 +232,9 @@ class HierarchySetup:
         sizes = observation_sizes(self.model, table) if weighted else np.ones(len(table))
         Columns(table).require("trials or weights", ~(sizes >= 0))
         offset = total_offset(self.model.parsed, table)
-        return Rows(self.design.matrix(table), offset, sizes, [index for index, _ in located], [s for _, s in located])
+        units, terms = [index for index, _ in located], self.model.parsed.random
+        groups = [number_groups(table, term.unit_columns, index) for term, index in zip(terms, units, strict=True)]
+        return Rows(self.design.matrix(table), offset, sizes, units, [slopes for _, slopes in located], groups)
 
     def linear_predictor(self, rows: Rows, draws: Mapping[str, Floats]) -> tuple[Floats, Floats]:
         """For each draw, eta (draws, 1, rows) and the variance that new units add."""

@@ -14,7 +14,7 @@ from sympatry.formula import Design, RandomTerm, Units, check_rank
 from sympatry.model.distributions import Distribution
 from sympatry.model.lattice import Lattice
 from sympatry.model.level import Level
-from sympatry.model.rows import find_units
+from sympatry.model.rows import find_units, number_groups
 from sympatry.model.scaling import standardiser
 from sympatry.model.structures import Parameter, Structure, build_structure
 from sympatry.model.structures.canonical import Canonical
@@ -90,18 +90,7 @@ class RandomPart:
     def locate(self, table: pd.DataFrame) -> Located:
         located = [np.c_[*structure.locate(table)] for structure in self.structures]
         units = located[0][:, 0].astype(int) if located else find_units(self.units, table)
-        groups = np.where(units < 0, -1 - np.arange(len(table)), units)
-        if (units < 0).any() and self.term.grouping and set(self.term.unit_columns) <= set(table.columns):
-            columns = list(self.term.unit_columns)
-            keys = (
-                table[columns]
-                .reset_index(drop=True)
-                .groupby(columns, sort=False, observed=True)
-                .ngroup()
-                .to_numpy(float)
-            )
-            groups = np.where((units < 0) & (keys >= 0), -1 - len(table) - np.nan_to_num(keys).astype(int), groups)
-        return units, groups, located
+        return units, number_groups(table, self.term.unit_columns, units), located
 
     def trained(self) -> Located:
         """`locate` for the fitted rows."""

@@ -60,3 +60,12 @@ def find_units(units: Units, table: pd.DataFrame) -> Ints:
     """A table without the grouping's columns does not say which groups its rows are in, so they count as new."""
     headers = {str(header).strip() for header in table.columns}
     return units.locate(table) if headers.issuperset(units.grouping) else np.full(len(table), -1)
+
+
+def number_groups(table: pd.DataFrame, columns: tuple[str, ...], units: Ints) -> Ints:
+    """`Rows.groups`: rows with the same labels are in one unit, even a new one. A new row without labels is apart."""
+    groups = np.where(units < 0, -1 - np.arange(len(table)), units)
+    if not columns or (units >= 0).all() or not set(columns) <= set(table.columns):
+        return groups
+    keys = table[list(columns)].reset_index(drop=True).groupby(list(columns), sort=False, observed=True).ngroup()
+    return np.where((units < 0) & (keys >= 0), -1 - len(table) - keys.fillna(0).to_numpy(int), groups)

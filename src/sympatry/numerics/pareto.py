@@ -19,7 +19,7 @@ def _generalised_pareto(excess: Floats) -> tuple[Floats, Floats]:
 
 
 def smoothed_log_weights(log_ratios: Floats) -> tuple[Floats, Floats]:
-    """From (targets, draws): log weights that sum to one, and each target's tail shape k. Above 0.7 they are unreliable."""
+    """From (targets, draws): log weights that sum to one, and each target's tail shape k. Above 0.7 they fail."""
     draws = log_ratios.shape[1]
     tail = int(min(draws / 5, 3 * np.sqrt(draws)))
     logs = log_ratios - log_ratios.max(1, keepdims=True)

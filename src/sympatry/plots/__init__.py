@@ -24,6 +24,7 @@ from sympatry.plots import (
     one_response,
     predictive,
     selection,
+    special_terms,
     systems,
 )
 from sympatry.plots.fonts import in_any_script
@@ -41,7 +42,7 @@ PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
     (Sampled, [convergence.rhat, convergence.trace]),
     (Additive, [curves.gradient, curves.contrast, curves.partition, maps.map]),
     (Additive, [checks.residuals, checks.qq, checks.worm, checks.moran]),
-    (CommunityResult, [checks.predictive_check]),
+    (CommunityResult, [checks.predictive_check, special_terms.optima, special_terms.inclusion]),
     (CommunityResult, [effects.community_effects, effects.trait_effects, community.associations, community.ordination]),
     (Evaluation, [comparison.prevalence, comparison.calibration, comparison.coefficients, comparison.signs]),
     (HierarchyResult, [groups.group_effects, groups.shrinkage, fields.field, fields.field_draws, fields.exceedance]),

@@ -37,7 +37,7 @@ def associations(
     at: At = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Correlations of the `most` species that vary most, with similar ones adjacent and a dot where the sign is clear."""
+    """Correlations of the `most` species that vary most, similar ones adjacent, with a dot where the sign is clear."""
     matrix = result.associations(term, kind, at)
     # Choosing by the correlations themselves would show only the largest block of like species.
     shares = result.partition().pivot(index="response", columns="part", values="estimate").loc[result.responses]
@@ -101,8 +101,10 @@ def ordination(
     reach = 1.05 * np.abs(_plane(table[kinds["site"]])).max() or 1.0
     # Only directions and relative lengths mean anything, so loadings are stretched to the spread of the sites.
     table["stretch"] = 1.0
-    for kind, share in (("species", 0.9), ("covariate", 0.75)):
-        table.loc[kinds[kind], "stretch"] = share * reach / (lengths[kinds[kind]].max(initial=0) or 1.0)
+    margins = table.filter(regex=r"^se\d").max(axis=1).fillna(0).to_numpy() * 2.45 * (ellipses in ("species", "both"))
+    extents = lengths + np.minimum(margins, lengths / 2) * kinds["species"]
+    for kind, share in (("species", 0.98), ("covariate", 0.75)):
+        table.loc[kinds[kind], "stretch"] = share * reach / (extents[kinds[kind]].max(initial=0) or 1.0)
     stretched = table.filter(regex=r"^(axis|se)\d").columns
     table[stretched] = table[stretched].mul(table["stretch"], axis=0)
     if flat:
@@ -115,6 +117,8 @@ def ordination(
     ax = axes(ax, 5.8 + room_for(named["name"]), 5.6)
     ax.axvline(0, color=GREY, linewidth=0.5)
     entries = _sites(ax, _plane(sites), None if colour is None else _unit_levels(result, position, colour))
+    if colour is None and (grouping := result.random[position].unit_columns):
+        entries = {f"Units of {':'.join(grouping)}": entries["Sites"]}
     entries["Species"] = ax.scatter(
         species["axis1"], species["axis2"], 16, VERMILION, marker="^", linewidths=0, zorder=3
     )
@@ -143,7 +147,7 @@ def ordination(
 
 
 def _unit_levels(result: CommunityResult, position: int, column: str) -> Factor:
-    factor, units = Columns(result.table, "site").factor(column), result.setup.training.units[position]
+    factor, units = Columns(result.table, "site").factor(column), result.setup.levels[position].index
     codes = np.full(units.max() + 1, -1)
     codes[units] = factor.codes
     if (codes[units] != factor.codes).any() or len(factor.names) > _MOST_LEVELS:

@@ -47,7 +47,7 @@ def _surface(table: pd.DataFrame, x: str, y: str, title: str, ax: Axes | None) -
 
 
 def _lines(table: pd.DataFrame, x: str, key: str, named: list[Any], along: bool, ax: Axes | None) -> Axes:
-    ax = axes(ax, 5.6 + (0.7 + room_for(named)) * (table[key].nunique() > 1), 4)
+    ax = axes(ax, *((6.3 + room_for(named), 4) if table[key].nunique() > 1 else (4.7, 3.5)))
     entries: list[tuple[str, Artist]] = []
     places = table[x] if along else pd.Series(pd.factorize(table[x])[0], table.index)
     for name, part in table.groupby(key, sort=False, observed=True):
@@ -138,7 +138,7 @@ def contrast(
 def partition(
     result: Additive, groups: Groups = None, residual: bool = True, average: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """Each species' shares of variance as a stacked bar, the best explained first; or the mean shares with intervals."""
+    """Each species' shares of variance as a stacked bar, the best explained first; or the mean shares."""
     table = partition_table(result, groups, residual, average)
     if average or len(result.responses) == 1:
         return intervals(table, "part", "Share of variance" if not average else "Mean share of variance", ax, False)

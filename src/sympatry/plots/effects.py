@@ -6,7 +6,19 @@ from matplotlib.axes import Axes
 
 from sympatry.errors import SympatryError, suggestion
 from sympatry.evaluation.outcome import sign_of
-from sympatry.plots.style import BLUE, GREY, LINE, SIGN_COLOURS, axes, heat_map, name_rows, plain, room_for, showing
+from sympatry.plots.style import (
+    BLUE,
+    GREY,
+    LINE,
+    SIGN_COLOURS,
+    axes,
+    footnote,
+    heat_map,
+    name_rows,
+    plain,
+    room_for,
+    showing,
+)
 from sympatry.plots.tree import WIDTH, draw_tree, merges
 from sympatry.results.base import Result
 from sympatry.results.community import CommunityResult
@@ -54,7 +66,7 @@ def _evidence(table: pd.DataFrame, names: str, ax: Axes | None, beside: float = 
 
 
 def coefficients(result: Result, term: str | None = None, ax: Axes | None = None) -> Axes:
-    """All species' effects as a heat map, beside their tree if the model has one; or intervals, for one term or one response."""
+    """All species' effects as a heat map, beside any tree; or intervals, for one term or one response."""
     table = result.coefficients()
     effects = without_intercepts(table)
     if table.empty:
@@ -77,8 +89,14 @@ def coefficients(result: Result, term: str | None = None, ax: Axes | None = None
 
 
 def community_effects(result: CommunityResult, ax: Axes | None = None) -> Axes:
-    """Each term's mean effect over species."""
-    return intervals(without_intercepts(result.community_effects()), "term", "Mean effect over species", ax)
+    """Each term's mean effect over species. A continuous column's is for one sd of it, so all share a scale."""
+    table, design = result.community_effects(), result.setup.training.covariates
+    table["per"] = [column.std() if len(np.unique(column)) > 2 else 1.0 for column in design.T]
+    values = ["estimate", "se", "lower", "upper"]
+    table[values] = table[values].mul(table["per"], axis=0)
+    ax = intervals(without_intercepts(table), "term", "Mean effect over species", ax)
+    footnote(ax, "A continuous column's effect is for one standard deviation of it." * any(table["per"] != 1))
+    return ax
 
 
 def trait_effects(result: CommunityResult, ax: Axes | None = None) -> Axes:

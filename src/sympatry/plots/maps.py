@@ -18,7 +18,7 @@ from sympatry.plots.style import Fitted, axes, footnote, plain, plain_log_ticks,
 from sympatry.results.additive import Additive
 from sympatry.results.base import rows_of
 from sympatry.results.prediction import predict
-from sympatry.results.scenarios import At, New, beyond_range, new_table, shown
+from sympatry.results.scenarios import At, New, beyond_range, new_table, shown, unfitted_levels
 from sympatry.results.targets import find_target
 
 _SHOWN = {
@@ -145,5 +145,7 @@ def draw_map(
     notes = [f"Held fixed: {', '.join(f'{name} = {shown(value)}' for name, value in at.items())}."] if at else []
     if outside := int((table["extrapolated"] & table[show].notna()).sum()):
         notes.append(f"{outside:,} of {len(table):,} places lie outside the fitted range of a covariate.")
+    if empty and (unfitted := unfitted_levels(result, new_table(result, places, at))):
+        notes.append(f"Not predicted where {' or '.join(unfitted)}, which no fitted row had.")
     footnote(ax, " ".join(notes))
     return showing(ax, table)

@@ -99,7 +99,7 @@ def legend(ax: Axes, entries: Sequence[tuple[str, Artist]], title: str | None = 
 def footnote(ax: Axes, text: str) -> None:
     """Small print below the label of the x axis."""
     if text:
-        lines = textwrap.fill(text, 80).replace("$", r"\$")
+        lines = textwrap.fill(text.replace(" = ", "\xa0=\xa0"), 75).replace("$", r"\$")
         style: dict[str, Any] = {"ha": "center", "va": "top", "fontsize": 7.5, "color": "0.3"}
         ax.annotate(lines, (0.5, 0), (0, -4), xycoords=ax.xaxis.label, textcoords="offset points", **style)
 

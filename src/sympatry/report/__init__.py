@@ -34,6 +34,7 @@ SECTIONS: list[tuple[type, Callable[[Any], Iterable[Section]]]] = [
     (Answers, answers.partition),
     (Answers, answers.curves),
     (CommunityResult, community.latent_structure),
+    (CommunityResult, community.special_terms),
     (HierarchyResult, hierarchy.curves),
     (HierarchyResult, hierarchy.variation),
     (HierarchyResult, hierarchy.random_terms),

@@ -31,13 +31,10 @@ def data(result: Answers) -> Iterator[Section]:
     ranges = [(name, x.mean(), x.std(), x.min(), x.max()) for name, x in numbers.items()]
     factors = {name: source.factor(name) for name in needed(result) if name not in numbers}
     counts = [(name, *pair) for name, f in factors.items() for pair in zip(f.names, np.bincount(f.codes), strict=True)]
-    sizes = [np.unique(units, return_counts=True)[1] for units in result.setup.training.units]
-    groups = [(term.label, len(rows), rows.min(), rows.max()) for term, rows in zip(result.random, sizes, strict=True)]
     tables = [
         Table("Responses", responses),
         Table("Numeric covariates", pd.DataFrame(ranges, columns=["column", "mean", "sd", "smallest", "largest"])),
         Table("Factors", pd.DataFrame(counts, columns=["column", "level", "rows"])),
-        Table("Units of the random terms", pd.DataFrame(groups, columns=["term", "units", "fewest rows", "most rows"])),
     ]
     yield Section("Data", tables)
 
@@ -47,14 +44,16 @@ def partition(result: Answers) -> Iterator[Section]:
         return
     mean = result.partition(average=True)
     text = (
-        "Shares of the variance over the fitted rows, on the link scale. A covariate's share is what no other covariate "
+        "Shares of the variance over the fitted rows, on the link scale. A covariate's share is what no other "
         "could explain, and the residual is the family's own noise."
     )
     if SHARED in set(mean["part"]):
-        text += " The shared part is what correlated covariates explain together. It is negative where their effects cancel."
+        text += " What correlated covariates explain together is shared, and negative where their effects cancel."
     blocks: list[str | Chart | Table] = [text, Table("Mean shares" if len(result.responses) > 1 else "Shares", mean)]
     if len(result.responses) > 1:
-        caption = "Each species' shares, the best explained first." + scrolling(len(result.responses))
+        caption = "Each species' shares, the best explained first. A negative share lies left of zero." + scrolling(
+            len(result.responses)
+        )
         blocks += [Chart(caption, result.plot.partition), Table("Shares of each species", result.partition())]
     yield Section("Variance partitioning", blocks)
 
@@ -84,7 +83,7 @@ def residuals(result: Answers) -> Iterator[Section]:
         *(Chart(text, getattr(result.plot, name)) for name, text in captions.items()),
     ]
     if len(result.responses) > 1:
-        caption = "By site. About 95 % should lie in the grey band; more outside it mean that sites differ in all species alike."
+        caption = "By site. About 95 % should lie in the band. If fewer do, sites differ in all species alike."
         blocks.append(Chart(caption, partial(result.plot.residuals, "site")))
         caption = "By species, the most spread first." + scrolling(len(result.responses))
         blocks.append(Chart(caption, partial(result.plot.residuals, "species")))

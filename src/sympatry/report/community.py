@@ -10,12 +10,13 @@ import pandas as pd
 from sympatry.errors import SympatryError
 from sympatry.evaluation.predictive_checks import predictive_check
 from sympatry.graph.community import community_graph
-from sympatry.graph.drawing import draw
+from sympatry.plots.style import on_scale
 from sympatry.report.blocks import Chart, Section, Table
 from sympatry.results.community import CommunityResult
 from sympatry.results.sampled import Sampled
 
 _PAIRS = 25
+_SAMPLED_ONLY = ("shrinkage", "phylogenetic", "sd of shared")
 
 
 def effects(result: CommunityResult) -> Iterator[Section]:
@@ -37,11 +38,13 @@ def priors(result: CommunityResult) -> Iterator[Section]:
         return
     text = f"These are the {result.setup.prior.name} priors. They apply to standardised covariates and traits."
     if not isinstance(result, Sampled):
-        text += " A fit by likelihood uses only those of the community mean and covariance, as weak penalties."
-    caption = (
-        "Grey squares are data, white squares are priors, and circles are unknowns. A blue frame repeats what is in it."
-    )
-    yield Section("Priors", [text, Chart(caption, partial(draw, community_graph(result.model, result.setup)))])
+        text += " A fit by likelihood takes them as weak penalties, and its loadings are normal."
+    nodes = community_graph(result.model, result.setup).nodes
+    known = [(node.label, prior.label) for node in nodes for prior in node.parents if prior.kind == "constant"]
+    rows = [(" of ".join(name.split("\n")), prior) for name, prior in known]
+    if not isinstance(result, Sampled):
+        rows = [row for row in rows if not row[0].startswith(_SAMPLED_ONLY)]
+    yield Section("Priors", [text, Table("Priors", pd.DataFrame(rows, columns=["unknown", "prior"]).drop_duplicates())])
 
 
 def _strongest_pairs(result: CommunityResult, term: str) -> pd.DataFrame:
@@ -54,9 +57,27 @@ def _strongest_pairs(result: CommunityResult, term: str) -> pd.DataFrame:
     return pairs.merge(result.association_pairs(term, species=matrix.index[np.unique([first[kept], second[kept]])]))
 
 
+def special_terms(result: CommunityResult) -> Iterator[Section]:
+    for term in result.random:
+        if term.on:
+            text = "How each axis of the ordination changes with each covariate, in the covariate's own units."
+            table = Table("Canonical coefficients", result.canonical_coefficients(term.label))
+            yield Section(f"Covariates of {term.label}", [text, table])
+        if term.quadratic:
+            caption = "Where each species peaks on the first axis. One without a dot peaks far beyond the sites."
+            chart = Chart(caption, partial(result.plot.optima, term.label))
+            yield Section(f"Optima: {term.label}", [chart, Table("Optima and tolerances", result.optima(term.label))])
+        if term.loadings == "shared":
+            text = f"How far each unit differs from the average for all species alike, {on_scale(result.family)}."
+            yield Section(f"Groups: {term.label}", [text, Table("Effects", result.group_effects(term.label))])
+    if result.model.parsed.selected:
+        chart = Chart("The probability that each species has each term of select().", result.plot.inclusion)
+        yield Section("Selection of terms", [chart, Table("Inclusion probabilities", result.inclusion().reset_index())])
+
+
 def predictive_checks(result: CommunityResult) -> Iterator[Section]:
     text = (
-        "Data sets were simulated from the fitted model (seed 0). Lower and upper hold 95 % of them, and p is the share "
+        "Data sets were simulated from the fitted model (seed 0). Lower and upper hold 95 %, and p is the share "
         "above the observed value. A p near 0 or 1 marks something that the model cannot reproduce."
     )
     chart = Chart("A bar for each species. It should cross the grey line.", result.plot.predictive_check)
@@ -72,6 +93,7 @@ def latent_structure(result: CommunityResult) -> Iterator[Section]:
         if not pairs["estimate"].any():
             yield Section(title, [f"The loadings of {term} are zero, so there is nothing to draw."])
             continue
+        shares = result.factor_shares()
         biplot = (
             f"The units of {term} (sites, or groups of them) and the species, on the principal axes. Beyond what the "
             "covariates explain, a species is more common at the sites that lie in its direction from the centre. "
@@ -79,13 +101,15 @@ def latent_structure(result: CommunityResult) -> Iterator[Section]:
         )
         matrix = (
             "Red pairs occur together more often than the covariates explain, and blue pairs less often. An unmeasured "
-            "covariate can cause this as well as an interaction, and few factors push correlations towards ±1."
+            "covariate can cause this as well as an interaction, and few factors push correlations towards ±1. "
+            "In the table, support is the probability that a correlation is positive."
         )
         yield Section(
             title,
             [
                 Chart(biplot, partial(result.plot.ordination, term)),
+                Table("Each axis's share of the term's variance", shares[shares["term"] == term].drop(columns="term")),
                 Chart(matrix, partial(result.plot.associations, term)),
-                Table("The most positive and most negative pairs. Support is the probability of being positive", pairs),
+                Table("The most positive and most negative pairs", pairs),
             ],
         )

@@ -19,8 +19,7 @@ from sympatry.report.blocks import Chart, Section, Table
 from sympatry.results.hierarchy import HierarchyResult
 
 _MEANINGS = {
-    "sigma": "sigma is the standard deviation of a row around its mean.",
-    "dispersion": "A count's variance is its mean plus dispersion times the squared mean.",
+    "sd(gp": "The sd of a gp term is that of one place, and its range says how far places are alike.",
     "sd(car": "The sd of a car term is that of an area around its neighbours' mean, were it to have one neighbour.",
     "sd(bym2": "The sd of a bym2 term is that of a typical area, and its rho is the spatial share of the variance.",
     "sd(rw": "The sd of a random walk is that of one step of unit length.",
@@ -52,6 +51,7 @@ def variation(result: HierarchyResult) -> Iterator[Section]:
     if parameters.empty:
         return
     notes = [text for start, text in _MEANINGS.items() if parameters.index.str.startswith(start).any()]
+    notes += dict.fromkeys(f"{one.name}: {one.meaning}" for one in result.family.parameters)
     groups = [isinstance(structure, Groups) for structure in result.setup.structures]
     notes += [f"A group term's sd says how far its groups differ, {on_scale(result.family)}."] * any(groups)
     blocks: list[str | Table] = [" ".join(notes), Table("Parameters", parameters.reset_index())]

@@ -10,12 +10,13 @@ from sympatry.arrays import Floats, Ints
 from sympatry.data.coordinates import usual_coordinates
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.formula import Design, RandomTerm
+from sympatry.formula.expressions import columns_of
 from sympatry.formula.terms import term_name
 from sympatry.model.rows import Rows
 from sympatry.results.community_terms import Effect
 from sympatry.results.modelled import Modelled
 
-_CACHED_CELLS, _HELD_CELLS = 2**17, 2**23
+_HELD_CELLS = 2**23
 
 
 class Additive(Modelled):
@@ -46,20 +47,29 @@ class Additive(Modelled):
         usual = usual_coordinates(name for name in table if not response or name not in response.columns)
         return next(((one[0], one[1]) for one in planes if len(one) == 2 and set(one) <= set(table)), usual)
 
-    def fixed_terms(self) -> dict[str, tuple[frozenset[str], Ints]]:
-        """For each term but the intercept, the covariates that it reads and its columns of the design."""
-        formula, owners = self.model.parsed, np.array([name for design in self.designs for name in design.terms])
-        return {
-            term_name(term): (frozenset(name for part in term for name in part.columns), columns)
-            for term in (*formula.fixed.terms, *formula.shared.terms)
-            if len(columns := np.flatnonzero(owners == term_name(term)))
-        }
+    def fixed_terms(self, presence: bool = False) -> dict[str, tuple[frozenset[str], Ints]]:
+        """The covariates and the columns of each term but the intercept; or of those of a hurdle's presence."""
+        formula, named = (self.model.formulas[-1], "presence({})") if presence else (self.model.parsed, "{}")
+        owners = np.array(getattr(self.setup, "column_terms", self.designs[0].terms))
+        reads = {term_name(term): columns_of(term) for term in (*formula.fixed.terms, *formula.shared.terms)}
+        reads |= {f"per_species({name})": (name,) for name in formula.per_species}
+        columns = {term: np.flatnonzero(owners == named.format(term)) for term in reads}
+        return {term: (frozenset(reads[term]), columns[term]) for term in reads if len(columns[term])}
 
-    def terms_with(self, name: str) -> list[str]:
-        """The terms that read this covariate; or this term, and the interactions that contain it."""
-        wanted = set("".join(str(name).split()).split(":"))
-        terms = self.fixed_terms().items()
-        return [term for term, (reads, _) in terms if name in reads or wanted <= set("".join(term.split()).split(":"))]
+    def species_designs(self, rows: Rows) -> Iterator[tuple[slice, Floats]]:
+        """Responses that have one design, and that design. It is all of them, unless covariates differ by species."""
+        if rows.local is None:
+            yield slice(None), rows.covariates
+            return
+        first = self.setup.columns.plain
+        for species, local in enumerate(rows.local.transpose(1, 2, 0)):
+            design = rows.covariates.copy()
+            design[:, first : first + local.shape[1]] = local
+            yield slice(species, species + 1), design
+
+    def can_forget(self, position: int) -> bool:
+        """Whether `Rows.as_new` gives the term's fitted units the law that they would have without their own rows."""
+        return True
 
     def all_draws(self) -> Draws:
         return self.parameter_draws()
@@ -70,9 +80,9 @@ class Additive(Modelled):
         step = -(-len(draws["beta"]) // most) if most else 1
         return {name: values[::step] for name, values in draws.items()}
 
-    def batches(self, rows: Rows, draws: Draws) -> Iterator[Draws]:
+    def batches(self, rows: Rows, draws: Draws, cells: int = 2**17) -> Iterator[Draws]:
         """So few draws at a time that their tables for these rows stay in the cache."""
-        step = max(_CACHED_CELLS // (len(rows.offset) * len(self.responses)), 1)
+        step = max(cells // (len(rows.offset) * len(self.responses)), 1)
         step = min(step, _HELD_CELLS // (len(self.table) * len(self.responses)) + 1)
         for start in range(0, len(draws["beta"]), step):
             yield {name: values[start : start + step] for name, values in draws.items()}

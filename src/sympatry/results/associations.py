@@ -12,7 +12,7 @@ from sympatry.data.tables import as_names
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, check_choice
 from sympatry.numerics.threads import one_blas_thread
-from sympatry.results.partitioning import centred_design, root_of, variances
+from sympatry.results.partitioning import centred, root_of, variances
 from sympatry.results.scenarios import At, checked, read_rows, typical, typical_places
 from sympatry.results.summaries import value_columns
 
@@ -30,22 +30,24 @@ def _unit(vectors: Floats) -> Floats:
 def _latent(result: "CommunityResult", draws: Draws, term: str | None, at: At) -> Floats:
     """Vectors whose inner products are the covariances that latent terms give a new unit."""
     row = read_rows(result, pd.DataFrame(typical_places(result) | typical(result) | checked(result, at), [0]))
+    positions = result.latent_positions(term)
+    # A constrained term has no residual part. Asked for alone, it gives the correlations that its axes imply.
     effects, parts = result.term_effects(row, draws), []
-    for position in result.latent_positions(term):
-        effect = effects[position]
-        effect = replace(effect, sds=effect.sds if result.random[position].on else np.ones((1, effect.factors, 1)))
+    for position in [k for k in positions if result.random[k].residual] or positions:
+        effect = replace(effects[position], sds=np.ones((1, effects[position].factors, 1)))
+        effect = effect if result.random[position].on else replace(effect, values=0 * effect.values)
         parts.append(effect.slopes(np.zeros(1))[..., 0])
         if effect.quadratic:
-            parts.append(np.sqrt(2) * effect.loadings[..., effect.factors :] * effect.sds.swapaxes(1, 2) ** 2)
+            parts.append(np.sqrt(2) * effect.loadings[..., effect.factors :])
     return np.concatenate(parts, axis=2)
 
 
 def _environmental(result: "CommunityResult", draws: Draws) -> Floats:
     """Likewise for the covariates' part of eta over the fitted rows, with what they explain of constrained factors."""
-    design = centred_design(result)
+    design = centred(result.setup.training.covariates)
     parts = [draws["beta"][..., : design.shape[1]] @ root_of(design).T] if design.any() else []
     if ordinated := [position for position, term in enumerate(result.random) if term.on]:
-        # Regressed on nothing else, these are as independent of the other covariates as the partition takes them.
+        # As in the partition, these are taken to be independent of the other covariates.
         effects = result.term_effects(result.setup.training.as_new(*ordinated), draws)
         for effect in (effects[position] for position in ordinated):
             columns = effect.columns(effect.values).swapaxes(1, 2)
@@ -56,9 +58,9 @@ def _environmental(result: "CommunityResult", draws: Draws) -> Floats:
 
 def _partial(loadings: Floats, noise: Floats) -> Floats:
     """By Woodbury's identity, the precision of (loadings loadings' + noise) is 1 / noise less a matrix of low rank."""
-    scaled = loadings / np.sqrt(noise)[..., None]
-    lower = np.linalg.cholesky(np.eye(scaled.shape[2]) + scaled.swapaxes(1, 2) @ scaled)
-    vectors = np.linalg.solve(lower, scaled.swapaxes(1, 2)).swapaxes(1, 2)
+    floor = 1e-12 * (loadings**2).sum(2) + 1e-300
+    vectors, sizes, _ = np.linalg.svd(loadings / np.sqrt(np.maximum(noise, floor))[..., None], full_matrices=False)
+    vectors *= (sizes / np.hypot(1, sizes))[:, None]
     return np.asarray(vectors / np.sqrt(np.maximum(1 - (vectors**2).sum(2, keepdims=True), 1e-15)))
 
 
@@ -75,6 +77,8 @@ def _vectors(result: "CommunityResult", term: str | None, kind: str, at: At) -> 
         values = variances(result)[1]
         own = [k - len(result.random) - 1 for k, one in enumerate(result.random) if one.loadings == "own"]
         return _partial(latent, values[..., [*own, -1]].sum(2))
+    if kind == "total" and not any(result.random[k].residual for k in result.latent_positions(term)):
+        latent = latent[..., :0]
     return _unit(latent if kind == "residual" else np.concatenate([latent, _environmental(result, draws)], axis=2))
 
 
@@ -83,7 +87,7 @@ def _estimate(result: "CommunityResult", term: str | None, kind: str, at: At) ->
     check_choice("association of kind", kind, KINDS)
     if kind == "residual" and not checked(result, at):
         terms = [result.random[position] for position in result.latent_positions(term)]
-        if not any(one.quadratic or one.varying or one.on for one in terms):
+        if not any(one.quadratic or one.varying for one in terms):
             return result.latent_directions(term)
     vectors = _vectors(result, term, kind, at)
     return np.asarray(vectors.swapaxes(0, 1).reshape(vectors.shape[1], -1) / np.sqrt(len(vectors)))

@@ -73,10 +73,6 @@ class Result(ABC):
     def refit(self, rows: Ints) -> "Result":
         """The same model by the same method on these rows of `table`, able to predict all the others."""
 
-    def for_fold(self, rows: Ints) -> "Result":
-        """`refit`, to be used for `held_out` alone."""
-        return self.refit(rows)
-
     def held_out(self, table: pd.DataFrame, given: pd.DataFrame | None = None) -> pd.DataFrame:
         """Expected values of a fold, whose rows often lie a little outside the others' range."""
         return self.predict(table)

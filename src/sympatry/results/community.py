@@ -123,13 +123,16 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         return self.setup.responses.layout.theta(parameters)
 
     def refit(self, rows: Ints) -> "CommunityResult":
+        return self._fit_again(self.setup_for(rows))
+
+    def setup_for(self, rows: Ints) -> CommunitySetup:
         survey = self.setup.survey.take(rows)
         try:
             setup = CommunitySetup(self.model, survey, ranks=self.setup.ranks)
             setup.rows(self.table)
         except SympatryError:  # these rows lack a level, say: its effect is then left to its prior
             setup = CommunitySetup(self.model, survey, like=self.setup)
-        return self._fit_again(setup)
+        return setup
 
     @cached_property
     def log_link(self) -> Mask:
@@ -170,10 +173,12 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
 
     def linear_predictor(self, rows: Rows, draws: Draws, supported: bool = False) -> tuple[Floats, Floats]:
         eta = self.fixed_effect(rows, draws)
-        eta += rows.offset
+        if rows.offset.any():
+            eta += rows.offset
         variance = np.zeros((len(eta), 1, 1))
         for position, effect in enumerate(self.term_effects(rows, draws)):
-            eta += effect.mean()
+            if (mean := effect.mean()).size > 1 or mean.any():
+                eta += mean
             added = effect.variance()
             if supported and effect.sds.any() and not effect.quadratic:
                 limit = supported_variance(effect.loadings[..., : effect.factors], draws[f"scores_{position}"])

@@ -50,7 +50,7 @@ class Belief:
 
 
 class _System:
-    """The unknowns, all standard normal. A cell has one in each slot: a factor of a term, or its species' own effect."""
+    """The unknowns, all standard normal. A cell has one in each slot: a term's factor, or its species' own effect."""
 
     def __init__(self, effects: list[Effect], new: list[bool], species: int) -> None:
         self.common = [k for k, effect in enumerate(effects) if new[k] and effect.factors]
@@ -133,7 +133,7 @@ def _tilted(law: Law, y: Floats, eta: Floats, sd: Floats, slope: Floats, bend: F
 
 
 class Conditioning:
-    """Conditions on `y` (species, rows), which is NaN where unobserved. Each batch of draws starts where the last ended."""
+    """Conditions on `y` (species, rows), which is NaN where unobserved. Each batch starts where the last ended."""
 
     def __init__(self, result: Additive, rows: Rows, y: Floats, sweeps: int = 2) -> None:
         self.result, self.rows, self.sweeps = result, rows, sweeps

@@ -78,7 +78,9 @@ class Criterion:
 
 
 def _integrated(result: Additive, index: Ints, by: str | None) -> list[int]:
-    positions = [k for k, units in enumerate(result.setup.training.units) if nested(units, index)]
+    positions = [
+        k for k, units in enumerate(result.setup.training.units) if nested(units, index) and result.can_forget(k)
+    ]
     for k in positions:
         term = result.random[k]
         linked = any(part.structure != "independent" for part in term.parts)

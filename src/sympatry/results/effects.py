@@ -182,7 +182,7 @@ def contrast(
     reference: At = None,
     at: At = None,
 ) -> pd.DataFrame:
-    """Each level of a factor less its reference level, with a 95 % interval and `support`, the chance that it is positive.
+    """Each level of a factor less its reference, with a 95 % interval and `support`, the chance that it is positive.
 
     With a second factor it is the difference of those differences, as in a before-after-control-impact design.
     The last columns hold the other covariates' values, and `.attrs["held"]` says the same in words.

@@ -20,6 +20,7 @@ from sympatry.model.structures.areas import Areal
 from sympatry.model.structures.groups import Groups
 from sympatry.results.answers import Answers
 from sympatry.results.community_terms import Effect
+from sympatry.results.hierarchy_terms import one_response_effect
 from sympatry.results.hypotheses import holds
 from sympatry.results.modelled import COLUMNS
 from sympatry.results.prediction import Predictor, Request
@@ -98,18 +99,16 @@ class HierarchyResult(Answers):
         return np.asarray(draws["beta"][:, 0, chosen] @ rows.covariates[:, chosen].T)[:, None]
 
     def term_effects(self, rows: Rows, draws: Draws) -> list[Effect]:
-        """A group's intercept and slopes are its factors, so that rows of one new group are correlated."""
-        effects, parts = [], self.hierarchy.hyperparameters.parts
-        for k, (structure, part) in enumerate(zip(self.setup.structures, parts, strict=True)):
-            units, slopes, values = rows.units[k], rows.slopes[k], draws["parameters"][:, part]
-            mean, variance = structure.contribution(units, slopes, draws[f"effects_{k}"], values)
-            sds = np.sqrt(np.broadcast_to(variance, mean.shape))[:, None]
-            if isinstance(structure, Groups) and variance.any():
-                sizes, axes = np.linalg.eigh(structure.covariance(values))
-                sds = (axes * np.sqrt(np.maximum(sizes, 0))[:, None]).swapaxes(1, 2) @ (slopes.T * (units < 0))
-            means = np.concatenate([mean[:, None], np.zeros_like(sds[:, 1:])], axis=1)
-            effects.append(Effect(structure.label, rows.groups[k], np.ones((len(mean), 1, sds.shape[1])), means, sds))
-        return effects
+        terms = enumerate(zip(self.setup.structures, self.hierarchy.hyperparameters.parts, strict=True))
+        return [
+            one_response_effect(structure, k, rows, draws[f"effects_{k}"], draws["parameters"][:, part])
+            for k, (structure, part) in terms
+        ]
+
+    def can_forget(self, position: int) -> bool:
+        """Draws hold only the sum of a bym2 term's two parts, which does not give an area's law from the others'."""
+        structure = self.setup.structures[position]
+        return isinstance(structure, Groups) or structure.width == 1
 
     @property
     def random_terms(self) -> list[str]:

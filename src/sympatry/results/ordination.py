@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 
 def finest_position(result: "CommunityResult", term: str | None) -> int:
-    units = result.setup.training.units
-    return max(result.latent_positions(term), key=lambda k: (bool(result.random[k].on), units[k].max()))
+    levels = result.setup.levels
+    return max(result.latent_positions(term), key=lambda k: levels[k].size)
 
 
 def _aligned(result: "CommunityResult", position: int, target: Floats) -> tuple[Floats, Floats]:
     """Draws of the scores and the loadings, each turned so that its loadings face the target (Procrustes)."""
     draws = result.parameter_draws()
-    loadings = draws["loadings"][..., result.factors[position]][..., : target.shape[1]]
+    loadings = draws["loadings"][..., result.factors[position]]
     turns = result.setup.levels[position].facing(loadings, target)
     return draws[f"scores_{position}"] @ turns, loadings @ turns
 

@@ -17,13 +17,14 @@ from sympatry.results.community_terms import Effect
 from sympatry.results.summaries import value_columns
 
 Groups: TypeAlias = Mapping[str, str | Iterable[str]] | None
+FixedTerms: TypeAlias = dict[str, tuple[frozenset[str], Ints]]
 SHARED, RESIDUAL = "shared by covariates", "residual"
 _CELLS = 2**20
 
 
-def _fixed_parts(result: Additive, groups: Groups) -> dict[str, Ints]:
+def _fixed_parts(terms: FixedTerms, groups: Groups) -> dict[str, Ints]:
     """The design's columns of each part. Terms of the same covariates, as x and I(x**2) are, make one part."""
-    terms, owners = result.fixed_terms(), {}
+    owners: dict[str, str] = {}
     if not isinstance(groups, Mapping | None):
         raise SympatryError("groups= names sets of covariates, as in groups={'climate': ['rain', 'heat']}.")
     for group, members in (groups or {}).items():
@@ -58,39 +59,39 @@ def root_of(columns: Floats) -> Floats:
     return np.linalg.qr(columns, mode="r") / np.sqrt(len(columns))
 
 
-def centred_design(result: Additive) -> Floats:
-    design = result.setup.training.covariates
+def centred(design: Floats) -> Floats:
     return np.asarray((design - design.mean(0)) * (np.ptp(design, axis=0) > 0))
 
 
-def _fixed_roots(result: Additive, parts: dict[str, Ints]) -> list[Floats]:
+def _fixed_roots(design: Floats, terms: FixedTerms, parts: dict[str, Ints]) -> list[Floats]:
     """`root_of` what only each part explains, and then of all parts together.
 
     An interaction first hands its main effects what they can explain of it, so that centring a covariate or
     changing a reference level changes no share.
     """
-    design, terms = centred_design(result), result.fixed_terms().values()
     pure = design.copy()
-    for reads, columns in terms:
-        if lower := [others for within, others in terms if within < reads]:
+    for reads, columns in terms.values():
+        if lower := [others for within, others in terms.values() if within < reads]:
             pure[:, columns] = left_of(design[:, columns], design[:, np.concatenate(lower)])
     alone = [left_of(design, np.delete(pure, columns, axis=1)) for columns in parts.values()]
     return [root_of(columns) for columns in (*alone, design)]
 
 
-def _spread(effect: Effect) -> Floats:
-    """The variance (draws, species) of a term's values over the rows."""
+def _moments(effect: Effect) -> tuple[Floats, Floats]:
+    """The mean and the variance (draws, species) of a term's values over the rows."""
     if not effect.factors:
-        return np.asarray(effect.own_mean.var(2))
-    columns = effect.columns(effect.values)
-    columns = columns - columns.mean(2, keepdims=True)
-    covariance = columns @ columns.swapaxes(1, 2) / columns.shape[2]
-    return np.asarray(np.einsum("sja,sja->sj", effect.loadings @ covariance, effect.loadings))
+        return effect.own_mean.mean(2), effect.own_mean.var(2)
+    columns = np.array(effect.columns(effect.values), float, order="C")
+    means = columns.mean(2, keepdims=True)
+    covariance = columns @ columns.swapaxes(1, 2) / columns.shape[2] - means * means.swapaxes(1, 2)
+    variance = np.einsum("sja,sja->sj", effect.loadings @ covariance, effect.loadings)
+    return (effect.loadings @ means)[..., 0], np.maximum(variance, 0)
 
 
 def mean_predictor(result: Additive, rows: Rows, draws: Draws) -> Floats:
     """The covariates' and the offset's part of eta (draws, responses), averaged over the rows."""
-    return np.asarray(draws["beta"][..., : rows.covariates.shape[1]] @ rows.covariates.mean(0) + rows.offset.mean())
+    parts = [draws["beta"][:, species] @ design.mean(0) for species, design in result.species_designs(rows)]
+    return np.asarray(np.hstack(parts) + rows.offset.mean())
 
 
 def _noise(result: Additive, draws: Draws, level: Floats, spread: Floats) -> Floats:
@@ -102,31 +103,38 @@ def _noise(result: Additive, draws: Draws, level: Floats, spread: Floats) -> Flo
     return np.asarray(noise * (np.mean(1 / rows.weight[rows.weight > 0]) if result.family.has_units else 1))
 
 
-def variances(result: Additive, groups: Groups = None) -> tuple[list[str], Floats]:
+def variances(result: Additive, groups: Groups = None, presence: bool = False) -> tuple[list[str], Floats]:
     """The names of the parts, the residual last, and their variances (draws, responses, parts)."""
-    rows, draws, parts = result.setup.training, result.parameter_draws(), _fixed_parts(result, groups)
-    beta = draws["beta"]
+    rows, draws, terms = result.setup.training, result.parameter_draws(), result.fixed_terms(presence)
+    rows, beta, parts = rows.presence if presence else rows, draws["beta"], _fixed_parts(terms, groups)
     names = [*parts, *[SHARED] * (len(parts) > 1), *(term.label for term in result.random), RESIDUAL]
     if len(set(names)) < len(names):
         raise SympatryError("A group has the name of another part of the partition. Rename it.")
-    values = np.zeros((len(names), *beta.shape[:2]))
-    flat = beta.reshape(-1, beta.shape[2])[:, : rows.covariates.shape[1]]
-    for number, root in enumerate(_fixed_roots(result, parts)[: len(parts) + (len(parts) > 1)]):
-        scaled = flat @ root.T
-        values[number] = np.einsum("ic,ic->i", scaled, scaled).reshape(beta.shape[:2])
+    values, count = np.zeros((len(names), *beta.shape[:2])), len(parts) + (len(parts) > 1)
+    for species, design in result.species_designs(rows):
+        flat = beta[:, species].reshape(-1, beta.shape[2])
+        for number, root in enumerate(_fixed_roots(centred(design), terms, parts)[:count]):
+            scaled = flat @ root.T
+            values[number, :, species] = np.einsum("ic,ic->i", scaled, scaled).reshape(len(beta), -1)
     if len(parts) > 1:
         values[len(parts)] -= values[: len(parts)].sum(0)
-    own = any(term.loadings == "own" for term in result.random)
+    own, level = any(term.loadings == "own" for term in result.random), mean_predictor(result, rows, draws)
     step = max(_CELLS // (len(rows.offset) * (beta.shape[1] if own else 4)), 1)
-    for start in range(0, len(beta), step):
-        batch = {name: part[start : start + step] for name, part in draws.items()}
-        for number, effect in enumerate(result.term_effects(rows, batch), len(names) - 1 - len(result.random)):
-            values[number, start : start + step] = _spread(effect)
-    values[-1] = _noise(result, draws, mean_predictor(result, rows, draws), values[:-1].sum(0))
+    for batch in (slice(start, start + step) for start in range(0, len(beta), step)):
+        effects = result.term_effects(rows, {name: part[batch] for name, part in draws.items()})
+        for number, effect in enumerate(effects, count):
+            mean, values[number, batch] = _moments(effect)
+            level[batch] += mean
+    if presence:
+        values[-1] = result.setup.family.binary.link.variance
+    else:
+        values[-1] = _noise(result, draws, level, values[:-1].sum(0))
     return names, np.moveaxis(values, 0, 2)
 
 
-def partition(result: Additive, groups: Groups = None, residual: bool = True, average: bool = False) -> pd.DataFrame:
+def partition(
+    result: Additive, groups: Groups = None, residual: bool = True, average: bool = False, presence: bool = False
+) -> pd.DataFrame:
     """Each response's shares of variance on the link scale, which sum to one, with 95 % intervals.
 
     A covariate's share is what no other could explain. What correlated covariates explain together is a part of its
@@ -135,9 +143,12 @@ def partition(result: Additive, groups: Groups = None, residual: bool = True, av
     groups: sets of covariates or terms to count as one, by name.
     residual: False leaves the noise out, as Hmsc does.
     average: True gives the mean shares over the responses.
+    presence: True partitions a hurdle's presences, and not its amounts.
     """
+    if presence and not result.setup.training.presence:
+        raise SympatryError("presence=True is for the first part of a hurdle. Leave it out.")
     with one_blas_thread():
-        names, values = variances(result, groups)
+        names, values = variances(result, groups, presence)
     if not residual:
         if len(names) == 1:
             raise SympatryError("The model has no term, so all of the variance is residual.")
@@ -158,8 +169,8 @@ def trait_shares(result: Additive) -> pd.DataFrame:
     if result.model.traits is None:
         raise SympatryError("The model has no traits. Give Model a formula for them, such as traits='~ height'.")
     setup, draws = result.setup, result.parameter_draws()
-    names = result.designs[0].names
-    beta, root = draws["beta"][..., : len(names)].copy(), root_of(centred_design(result)[:, : len(names)])
+    names = result.labels["specific_term"]
+    beta, root = draws["beta"][..., : len(names)].copy(), root_of(centred(setup.training.covariates)[:, : len(names)])
     responses = beta @ root.T
     if names[0] == "Intercept":
         beta[..., 0] = mean_predictor(result, setup.training, draws)

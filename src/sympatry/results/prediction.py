@@ -1,12 +1,14 @@
 """Prediction, a few rows and a few draws at a time, so that memory holds little but the answer."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
+from joblib import parallel_config
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.survey import Survey
@@ -16,10 +18,11 @@ from sympatry.errors import SympatryError
 from sympatry.families.hurdle import Hurdle, HurdleLaw
 from sympatry.families.law import Law
 from sympatry.model.rows import Rows
+from sympatry.numerics.chances import add_chances
 from sympatry.numerics.threads import one_blas_thread
-from sympatry.parallel import run_all
+from sympatry.parallel import run_each
 from sympatry.results.additive import Additive
-from sympatry.results.conditioning import Conditioning, linked_rows
+from sympatry.results.conditioning import Belief, Conditioning, linked_rows
 from sympatry.results.estimated import Estimated
 from sympatry.results.given import given_table
 from sympatry.results.scenarios import At, New, flag_extrapolation, new_table, predictable, read_rows
@@ -33,7 +36,7 @@ Given: TypeAlias = TableSource | Survey | None
 
 CONDITIONAL_DRAWS = 250
 _NEW_EXCESS, _KNOWN_EXCESS = 0.5, 2.0  # how far the log of a mean over draws may exceed their mean log
-_CHUNK_CELLS, _HELD_CELLS, _CHUNKS_AT_ONCE = 2**17, 2**23, 64
+_CHUNK_CELLS, _HELD_CELLS, _CHUNKS_AT_ONCE = 2**16, 2**23, 128
 
 
 def drawn_predictor(result: Additive, rows: Rows, draws: Draws, rng: np.random.Generator) -> Floats:
@@ -58,21 +61,29 @@ def drawn_with_law(result: Additive, rows: Rows, draws: Draws, rng: np.random.Ge
 class _Mean:
     """Over draws. Under a log link it can rest on a few wild ones, and for a new unit it is often infinite."""
 
-    def __init__(self, target: Target, rows: Rows) -> None:
+    def __init__(self, target: Target, rows: Rows, law: Law) -> None:
         self.target, self.count = target, 0
-        self.total, self.logs, self.powers = np.zeros((3, 1, 1))
+        self.total, self.logs = np.zeros((2, len(law.log_link), len(rows.offset)))
+        self.capped = law.log_link & (target.type != "link" and not target.of_presence)
         self.excess = np.where(np.any([units < 0 for units in rows.units], axis=0), _NEW_EXCESS, _KNOWN_EXCESS)
+        self.quick = target.type != "link" and target.is_chance(law) and law.family.link.name in ("probit", "logit")
 
-    def add(self, law: Law, values: Floats) -> None:
-        self.total, self.count = self.total + values.sum(0), self.count + len(values)
-        if self.target.type != "link" and not self.target.of_presence and law.log_link.any():
-            self.logs, self.powers = self.logs + np.log(np.maximum(values, 1e-300)).sum(0), law.log_link
+    def add(self, law: Law, eta: Floats, variance: Floats, exact: bool = False) -> Floats:
+        """Returns the draws' values, which may take the place of eta in memory."""
+        self.count += len(eta)
+        if self.quick and not exact:
+            return add_chances(law.family.link.name, eta, variance, self.total)
+        values = self.target.expected(law, eta, variance)
+        self.total += values.sum(0)
+        if self.capped.any():
+            self.logs += np.log(np.maximum(values, 1e-300)).sum(0)
+        return values
 
     def value(self) -> Floats:
         mean = self.total / self.count
-        if not self.powers.any():
+        if self.count == 1 or not self.capped.any():
             return mean
-        return np.where(self.powers, np.minimum(mean, np.exp(self.logs / self.count + self.excess)), mean)
+        return np.where(self.capped, np.minimum(mean, np.exp(self.logs / self.count + self.excess)), mean)
 
 
 @dataclass(frozen=True)
@@ -82,47 +93,58 @@ class Predictor:
     over_new_units: bool = True
     """Whether draws are of the mean over all new units, rather than of the mean in one."""
 
+    def _central(self, rows: Rows) -> Floats | None:
+        """A likelihood fit's estimate, which needs no draws."""
+        if not isinstance(self.result, Estimated):
+            return None
+        mean = _Mean(self.target, rows, self.result.law(rows))
+        for eta, variance, law in self.result.central_predictors(rows):
+            mean.add(law, eta, variance, exact=True)
+        return mean.value()
+
+    def _one_unit(self, rows: Rows, batch: Draws, law: Law, belief: Belief | None, rng: np.random.Generator) -> Floats:
+        """Values with new units drawn, and not averaged over."""
+        if belief is None:
+            eta, law = drawn_with_law(self.result, rows, batch, rng)
+        elif belief.drawn is None:
+            eta = belief.eta + np.sqrt(belief.variance) * rng.standard_normal(belief.eta.shape)
+        else:
+            eta = belief.drawn
+        if self.target.type == "observation":
+            return self.target.observed(law.draw(rng, eta))
+        return self.target.expected(law, eta, np.zeros(1))
+
     def of_chunk(
         self, rows: Rows, y: Floats | None = None, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
         """The estimate (names, rows), and with a generator the draws too. `y` holds the cells that are given."""
-        result, target, mean, drawn = self.result, self.target, _Mean(self.target, rows), []
-        central = isinstance(result, Estimated) and y is None
-        if isinstance(result, Estimated) and central:
-            for eta, variance, law in result.central_predictors(rows):
-                mean.add(law, target.expected(law, eta, variance))
+        result, target = self.result, self.target
 
         def combined(values: Floats) -> Floats:
             if y is not None and not target.of_each:
                 values = np.where(np.isnan(y), values, target.observed(y))
             return target.combine(values)
 
+        central = self._central(rows) if y is None else None
+        if central is not None and rng is None:
+            return combined(central), np.empty(0)
         condition = None if y is None else Conditioning(result, rows, y)
-        simulating = rng if target.type == "observation" else None
-        draws = {} if central and rng is None else result.some_draws(None if y is None else CONDITIONAL_DRAWS)
-        for batch in result.batches(rows, draws) if draws else ():
-            law, joint = result.law(rows, batch), None
-            eta, variance = result.mean_predictor(rows, batch)
-            if condition:
-                belief = condition(batch, None if target.of_each else simulating)
-                bounded = np.where(law.log_link, np.minimum(belief.variance, variance), belief.variance)
-                eta, variance, joint = belief.eta, bounded, belief.drawn
-            if not (central and simulating):
-                values = target.expected(law, eta, variance)
-            if not central:
-                mean.add(law, values)
-            if rng is None:
-                continue
-            if simulating:
-                if joint is None and condition:
-                    joint = eta + np.sqrt(belief.variance) * rng.standard_normal(eta.shape)
-                if joint is None:
-                    joint, law = drawn_with_law(result, rows, batch, rng)
-                values = target.observed(law.draw(rng, joint))
-            elif not self.over_new_units and variance.any():
-                values = target.expected(law, eta + np.sqrt(variance) * rng.standard_normal(eta.shape), np.zeros(1))
-            drawn.append(combined(values))
-        return combined(mean.value()), np.concatenate(drawn) if drawn else np.empty(0)
+        single = rng if target.type == "observation" or not self.over_new_units else None
+        mean, drawn = _Mean(target, rows, result.law(rows)), []
+        draws = result.some_draws(CONDITIONAL_DRAWS if condition else None)
+        # The quick loop takes so little time a cell that larger batches pay, though they leave the cache.
+        for batch in result.batches(rows, draws, 2**19 if mean.quick and not condition else 2**17):
+            law, belief = result.law(rows, batch), condition and condition(batch, None if target.of_each else single)
+            if single:
+                drawn.append(combined(self._one_unit(rows, batch, law, belief, single)))
+            if central is None or not single:
+                eta, variance = result.mean_predictor(rows, batch)
+                if belief:
+                    limit = np.where(law.log_link, variance, np.inf)
+                    eta, variance = belief.eta, np.minimum(belief.variance, limit)
+                values = mean.add(law, eta, variance)
+                drawn += [combined(values)] if rng and not single else []
+        return combined(mean.value() if central is None else central), np.concatenate(drawn) if drawn else np.empty(0)
 
     def _parts(self, rows: Rows, linked: bool, drawing: bool) -> list[slice | Ints]:
         step = _CHUNK_CELLS // len(self.result.responses)
@@ -146,21 +168,22 @@ class Predictor:
     ) -> Iterator[tuple[slice | Ints, Floats, Floats]]:
         """Some rows and their estimates; with a seed also their draws, or the ends of an interval of those."""
         parts = self._parts(rows, y is not None, seed is not None)
-        with one_blas_thread():
-            for start in range(0, len(parts), _CHUNKS_AT_ONCE):
-                some = parts[start : start + _CHUNKS_AT_ONCE]
-                tasks = [
-                    partial(self._task, rows[part], None if y is None else y[:, part], interval, seed, number)
-                    for number, part in enumerate(some, start)
-                ]
-                answers = run_all(tasks, jobs) if len(parts) > 1 else [tasks[0]()]
-                yield from ((part, *answer) for part, answer in zip(some, answers, strict=True))
+        task = partial(self._task, interval, seed)
+        for start in range(0, len(parts), _CHUNKS_AT_ONCE):
+            some = list(enumerate(parts[start : start + _CHUNKS_AT_ONCE], start))
+            items = [(number, rows[part], None if y is None else y[:, part]) for number, part in some]
+            # The limit is the whole process's, so threads that each set and undid it would undo one another's.
+            with one_blas_thread(), parallel_config(n_jobs=jobs) if jobs else nullcontext():
+                answers = list(run_each(task, items))
+            yield from ((part, *answer) for (_, part), answer in zip(some, answers, strict=True))
 
     def _task(
-        self, rows: Rows, y: Floats | None, interval: float | None, seed: int | None, number: int
+        self, interval: float | None, seed: int | None, item: tuple[int, Rows, Floats | None]
     ) -> tuple[Floats, Floats]:
-        # Not the stream of a fit's parameter draws, whose numbers would be reused.
-        estimate, draws = self.of_chunk(rows, y, None if seed is None else np.random.default_rng([seed, number, 1]))
+        # Each chunk has its own stream, so that it is the same on any worker. None is that of a fit's parameter draws.
+        rng = None if seed is None else np.random.default_rng([seed, item[0], 1])
+        with one_blas_thread():
+            estimate, draws = self.of_chunk(*item[1:], rng)
         return estimate, limits(draws, interval) if interval else draws
 
 

@@ -3,13 +3,12 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Ints, Mask
+from sympatry.arrays import Mask
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns, as_factor, holds_numbers
 from sympatry.data.survey import Survey
@@ -34,18 +33,17 @@ def covariates(result: Additive) -> list[str]:
 
 def needed(result: Additive) -> list[str]:
     """The columns without which a row cannot be predicted."""
-    return list(
-        dict.fromkeys(
-            [*covariates(result), *columns_of([offset for one in result.model.formulas for offset in one.offsets])]
-        )
-    )
+    offsets = columns_of([offset for one in result.model.formulas for offset in one.offsets])
+    local = result.setup.columns.local_names(result.table) if result.model.parsed.per_species else ()
+    return list(dict.fromkeys([*covariates(result), *offsets, *(name for names in local for name in names)]))
 
 
 def sizes(result: Additive) -> list[str]:
     """The columns of trials and weights."""
     model = result.model
     paired = model.parsed.response is not None and model.parsed.response.is_call("cbind")
-    named = [name for name in (model.trials, model.weights) if isinstance(name, str)]
+    trials = model.trials.values() if isinstance(model.trials, Mapping) else [model.trials]
+    named = [name for name in (*trials, model.weights) if isinstance(name, str)]
     return named + (list(model.parsed.response.columns) if paired and model.parsed.response else [])
 
 
@@ -92,7 +90,7 @@ def typical_places(result: Additive) -> dict[str, Any]:
 
 
 def settable(result: Additive) -> list[str]:
-    return [*(name for one in result.model.formulas for name in one.columns), *sizes(result)]
+    return [*(name for one in result.model.formulas for name in one.columns), *needed(result), *sizes(result)]
 
 
 def checked(result: Additive, at: At) -> dict[str, Any]:
@@ -145,46 +143,39 @@ def advising(result: Additive, table: pd.DataFrame) -> Iterator[None]:
         yield
     except SympatryError as error:
         headers, usual = set(map(label, table.columns)), typical(result)
-        if absent := [name for name in usual if name not in headers]:
-            values = ", ".join(f"{name!r}: {shown(usual[name], repr)}" for name in absent)
-            advice = f"To give every row the same value, use at={{{values}}}, which is typical of the fitted rows."
-        elif unseen := [name for name in _coded(result) if _unseen(result, table, name).any()]:
-            advice = (
-                "No fitted row had that level, so nothing is known of its effect. Use skip=True to leave those rows "
+        absent, advice = [name for name in usual if name not in headers], []
+        if unseen := [name for name in _coded(result) if name not in absent and _unseen(result, table, name).any()]:
+            advice.append(
+                f"Nothing is known of a level of {unseen[0]} that no fitted row had. Use skip=True to leave those rows "
                 "empty, or recode them as a level that is like it; "
                 f"at={{{unseen[0]!r}: {shown(usual[unseen[0]], repr)}}} predicts all rows as one level."
             )
-        elif any(Columns(table).missing(name).any() for name in usual):
-            advice = "Use skip=True to leave those rows empty."
-        else:
+        elif any(Columns(table).missing(name).any() for name in usual if name not in absent):
+            advice.append("Use skip=True to leave the rows empty that lack a value.")
+        if absent:
+            values = ", ".join(f"{name!r}: {shown(usual[name], repr)}" for name in absent)
+            advice.append(
+                f"The rows need {listing(absent)}: to give all one value, use at={{{values}}}, which is typical."
+            )
+        if not advice:
             raise
-        raise SympatryError(f"{str(error).removesuffix(' Or leave those rows out.')} {advice}") from error
+        raise SympatryError(" ".join([str(error).removesuffix(" Or leave those rows out."), *advice])) from error
+
+
+def unfitted_levels(result: Additive, table: pd.DataFrame) -> list[str]:
+    """Phrases such as "habitat is 'marine'"."""
+    cells = {name: Columns(table).cells(name)[_unseen(result, table, name)] for name in _coded(result)}
+    return [f"{name} is {listing(values.unique(), 3)}" for name, values in cells.items() if len(values)]
 
 
 def shown(value: Any, text: Any = str) -> str:
     return f"{value:.5g}" if isinstance(value, float | np.floating | np.integer) else text(value)
 
 
-def _groups(table: pd.DataFrame, columns: tuple[str, ...], units: Ints, apart: Ints) -> Ints:
-    """Rows with the same labels are in one unit, even a new one. Without labels, each row is `apart`."""
-    if not columns or (units >= 0).all() or not set(columns) <= set(map(label, table.columns)):
-        return apart
-    index, named = np.zeros(len(table), int), units < 0
-    for name in columns:
-        cells = Columns(table).cells(name)
-        codes = pd.factorize(cells)[0] if holds_numbers(cells) else as_factor(cells).codes
-        index, named = pd.factorize(index * (codes.max() + 2) + codes + 1)[0], named & (codes >= 0)
-    return np.where(named, apart.min() - 1 - index, apart)
-
-
 def read_rows(result: Additive, table: pd.DataFrame, sized: bool = False) -> Rows:
     with advising(result, table):
         rows: Rows = result.setup.rows(table, sized)
-    groups = [
-        _groups(table, term.unit_columns, *known)
-        for term, *known in zip(result.random, rows.units, rows.groups, strict=True)
-    ]
-    return replace(rows, groups=groups, presence=rows.presence and replace(rows.presence, groups=groups))
+    return rows
 
 
 def beyond_range(result: Additive, table: pd.DataFrame) -> pd.DataFrame:

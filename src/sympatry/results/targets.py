@@ -31,12 +31,15 @@ class Target:
     def of_each(self) -> bool:
         return self.of in ("species", "presence")
 
+    def is_chance(self, law: Law) -> bool:
+        """Whether what a species contributes is the inverse link of eta."""
+        return law.family.name == "binomial" and (not self.of_presence or bool((law.trials == 1).all()))
+
     def expected(self, law: Law, eta: Floats, variance: Floats) -> Floats:
         """What each species contributes, averaged over a normal eta."""
         if self.type == "link":
             return eta
-        binary = law.family.name == "binomial" and (law.trials == 1).all()
-        if self.of_presence and not binary:
+        if self.of_presence and not self.is_chance(law):
             return law.expected_presence(eta, variance)
         return law.expected(eta, variance)
 

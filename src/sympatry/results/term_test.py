@@ -6,6 +6,8 @@ and Santos 2012). That keeps any dependence within a cluster and between species
 """
 
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,16 +18,19 @@ from sympatry.data.coordinates import compact_blocks, positions
 from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.families import Law
-from sympatry.formula import Units
+from sympatry.formula import Design, Units
+from sympatry.formula.expressions import columns_of
+from sympatry.formula.terms import term_name
 from sympatry.numerics.threads import one_blas_thread
+from sympatry.parallel import run_each
 from sympatry.results.additive import Additive
 from sympatry.results.criteria import nested, units_by
-from sympatry.results.partitioning import basis_of, left_of
+from sympatry.results.partitioning import FixedTerms, basis_of, left_of
 from sympatry.results.residuals import one_predictor
 from sympatry.results.two_parts import plain_laws
+from sympatry.results.working_regression import flipped_statistics, working_fit
 
 _ENOUGH, _FEWEST, _BLOCKS = 10, 6, 16  # clusters. With five, no p-value could be below 1/16.
-_RIDGE = 1e-3  # keeps the working regression of a species finite where covariates separate it
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,11 +56,26 @@ class TermTest:
         return "\n".join(lines)
 
 
-def _tested(result: Additive, term: str) -> tuple[list[str], Ints]:
-    terms, found = result.fixed_terms(), result.terms_with(term)
-    if not found:
-        raise SympatryError(f"The model has no term {term!r}. {suggestion(str(term), terms)}")
-    return found, np.concatenate([terms[name][1] for name in found])
+class UnknownTermError(SympatryError):
+    """A study tests each term in those of its models that have it."""
+
+
+class _Part(NamedTuple):
+    species: slice
+    law: Law
+    y: Floats
+    level: Floats
+    """A typical eta."""
+    tested: Floats
+    others: Floats
+
+
+def terms_with(terms: FixedTerms, name: str) -> list[str]:
+    """The terms that read this covariate; or this term, and the interactions that contain it."""
+    wanted = set("".join(str(name).split()).split(":"))
+    return [
+        term for term, (reads, _) in terms.items() if name in reads or wanted <= set("".join(term.split()).split(":"))
+    ]
 
 
 def _groupings(result: Additive) -> dict[str, Ints]:
@@ -105,66 +125,39 @@ def _clusters(result: Additive, tested: Floats, by: str | None) -> tuple[str, In
     return name, index, across, np.hstack([np.empty((len(rows), 0)), *indicators])
 
 
-def _working_fit(law: Law, y: Floats, level: Floats, others: Floats) -> tuple[Floats, Floats]:
-    """Each cell's score and weight in a regression on the other terms alone, with the fit's family and dispersions."""
-    seen = ~np.isnan(y)
-    beta = np.zeros((len(y), others.shape[1]))
-
-    def at(beta: Floats) -> tuple[Floats, Floats, Floats]:
-        density, score, curvature = np.where(seen, law.slopes(y, (level + beta @ others.T)[None])[:, 0], 0)
-        return density.sum(1) - ridge * (beta**2).sum(1) / 2, score, np.maximum(curvature, score**2 / 1e3)
-
-    ridge = np.zeros(len(y))
-    ridge = _RIDGE * np.minimum(at(beta)[2].mean(1), 1) + 1e-300
-    value, score, weight = at(beta)
-    for _ in range(40):
-        information = np.array([(others.T * own) @ others for own in weight]) + ridge[:, None, None] * np.eye(
-            beta.shape[1]
-        )
-        step = np.linalg.solve(information, (score @ others - ridge[:, None] * beta)[..., None])[..., 0]
-        for _ in range(30):
-            trial, score, weight = at(beta + step)
-            if not (worse := ~(trial >= value - 1e-9 * np.abs(value))).any():
-                break
-            step[worse] /= 2
-        beta, gain, value = beta + step, (trial - value).max(), trial
-        if gain < 1e-3:
-            break
-    return score, weight
-
-
-def _parts(result: Additive, names: list[str]) -> list[tuple[Law, Floats, Floats, Floats]]:
-    """A law, its responses, a typical eta, and further columns to allow for. A hurdle has two, and both are tested."""
+def _parts(result: Additive, term: str) -> tuple[list[str], list[_Part]]:
+    """The names of what is tested, and the regressions in which it is. A hurdle has two for each species."""
     rows, y = result.setup.training, result.observed().to_numpy(float).T
     start = one_predictor(result, np.random.default_rng(0))[0][0] - rows.offset
-    law, level, none = result.law(rows), np.median(start, axis=1, keepdims=True) + rows.offset, rows.covariates[:, :0]
-    if not rows.presence:
-        return [(law, y, level, none)]
-    (amounts, presences), offset = plain_laws(law, y), rows.presence.offset
-    rest = rows.presence.covariates[:, ~np.isin(result.setup.column_terms, [f"presence({name})" for name in names])]
-    return [(*amounts, level, none), (*presences, offset - offset.mean(), rest)]
+    law, level = result.law(rows), np.median(start, axis=1, keepdims=True) + rows.offset
+    halves = [(rows, law, y, level)]
+    if rows.presence:
+        (amounts, presences), offset = plain_laws(law, y), rows.presence.offset
+        halves = [(rows, *amounts, level), (rows.presence, *presences, 0 * level + offset - offset.mean())]
+    names, known, parts = [], [], []
+    for presence, (own, law, y, level) in enumerate(halves):
+        terms, ordinated = result.fixed_terms(bool(presence)), own.covariates[:, :0]
+        for on in (one.on for one in result.random if one.on):
+            design, first = Design.learn(on, result.table), own.covariates.shape[1] + ordinated.shape[1]
+            for one in on.terms:
+                columns = first + np.flatnonzero(np.array(design.terms) == term_name(one))
+                terms[term_name(one)] = frozenset(columns_of(one)), columns
+            ordinated = np.hstack([ordinated, design.values])
+        found, known = terms_with(terms, term), known + list(terms)
+        names += found
+        for species, values in result.species_designs(own) if found else ():
+            values, columns = np.hstack([values, ordinated]), np.concatenate([terms[name][1] for name in found])
+            tested, others = basis_of(values[:, columns]), np.delete(values, columns, axis=1)
+            parts.append(_Part(species, law.take(species), y[species], level[species], tested, others))
+    if not names:
+        raise UnknownTermError(f"The model has no term {term!r}. {suggestion(str(term), known)}")
+    return list(dict.fromkeys(names)), parts
 
 
-def _statistics(
-    tested: Floats, others: Floats, score: Floats, weight: Floats, sums: sparse.csr_array, signs: Floats
+def _of_one(
+    tested: Floats, others: Floats, sums: sparse.csr_array, signs: Floats, cells: tuple[Floats, Floats]
 ) -> Floats:
-    """One response's statistic under each row of signs. Each flip is projected off the other terms again."""
-    information = (others.T * weight) @ others
-    inverse = np.linalg.inv(
-        information + (1e-9 * information.diagonal().max(initial=0) + 1e-300) * np.eye(len(information))
-    )
-    tested = tested - others @ (inverse @ ((others.T * weight) @ tested))
-    own, rest = sums @ (tested * score[:, None]), sums @ (others * score[:, None])
-    shifts = signs @ rest @ inverse
-    flipped = np.array(
-        [
-            signs * own[:, column] - shifts @ (sums @ (others * (weight * tested[:, column])[:, None])).T
-            for column in range(tested.shape[1])
-        ]
-    ).swapaxes(0, 1)
-    totals, spreads = flipped.sum(2), flipped @ flipped.swapaxes(1, 2)
-    spreads += (1e-9 * np.trace(spreads[0]) + 1e-100) * np.eye(tested.shape[1])
-    return np.asarray((totals * np.linalg.solve(spreads, totals[..., None])[..., 0]).sum(1))
+    return flipped_statistics(tested, others, *cells, sums, signs)
 
 
 def test(result: Additive, term: str, by: str | None = None, resamples: int = 1999, seed: int = 0) -> TermTest:
@@ -172,27 +165,27 @@ def test(result: Additive, term: str, by: str | None = None, resamples: int = 19
 
     by: a column whose groups are independent of one another. By default it follows from the model's random terms.
     """
-    names, columns = _tested(result, term)
-    design, count = result.setup.training.covariates, whole_number("resamples", resamples, 19)
-    y = result.observed()
+    count, y, size = whole_number("resamples", resamples, 19), result.observed(), np.sqrt(len(result.table))
     with one_blas_thread(), np.errstate(all="ignore"):
-        name, index, across, indicators = _clusters(result, basis_of(design[:, columns]), by)
-        others = np.hstack([np.delete(design, columns, axis=1), indicators, np.ones((len(design), 1))])
-        tested = basis_of(left_of(basis_of(design[:, columns]), others), scaled=False) * np.sqrt(len(design))
-        clusters = int(index.max()) + 1
-        if not tested.shape[1]:
-            raise SympatryError(f"{listing(names)} varies only between groups of {listing(across)}. Give one as by=.")
-        if clusters < max(_FEWEST, tested.shape[1] + 2):
-            raise SympatryError(
-                f"{listing(names)} is replicated only in {clusters} groups of {name}, too few to test it."
-            )
+        names, parts = _parts(result, term)
+        name, index, across, indicators = _clusters(result, max((part.tested for part in parts), key=np.size), by)
+        clusters, values = int(index.max()) + 1, np.zeros((y.shape[1], count + 1))
         signs = np.random.default_rng(whole_number("seed", seed, 0)).choice([-1.0, 1.0], (count + 1, clusters))
         signs[0], sums = 1, sparse.csr_array((np.ones(len(index)), (index, np.arange(len(index)))))
-        values = np.zeros((y.shape[1], count + 1))
-        for law, responses, level, further in _parts(result, names):
-            basis = basis_of(np.hstack([others, further])) * np.sqrt(len(design))
-            cells = zip(*_working_fit(law, responses, level, basis), strict=True)
-            values += [_statistics(tested, basis, *own, sums, signs) for own in cells]
+        for part in parts:
+            others = basis_of(np.hstack([part.others, indicators, np.ones((len(index), 1))])) * size
+            tested = basis_of(left_of(part.tested, others), scaled=False) * size
+            if not tested.shape[1] and part.tested.shape[1]:
+                raise SympatryError(
+                    f"{listing(names)} varies only between groups of {listing(across)}. Give one as by=."
+                )
+            if clusters < max(_FEWEST, tested.shape[1] + 2):
+                raise SympatryError(
+                    f"{listing(names)} is replicated only in {clusters} groups of {name}, too few to test it."
+                )
+            if tested.shape[1]:
+                cells = list(zip(*working_fit(part.law, part.y, part.level, others), strict=True))
+                values[part.species] += list(run_each(partial(_of_one, tested, others, sums, signs), cells))
     values *= (y.nunique() > 1).to_numpy()[:, None]
     observed, order = values[:, :1] * (1 - 1e-6), np.argsort(values[:, 0])
     adjusted = (np.maximum.accumulate(values[order]) >= observed[order]).mean(1)

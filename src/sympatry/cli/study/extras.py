@@ -1,5 +1,6 @@
 """What a study may ask of its models beyond their fit: tests of terms, PSIS-LOO and predictions for a table."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from sympatry.report.blocks import Chart, Section, Table
 from sympatry.results.answers import Answers
 from sympatry.results.base import Result, rows_of
 from sympatry.results.scenarios import settable
+from sympatry.results.term_test import UnknownTermError
 
 _MOST_MAPS = 6
 
@@ -52,11 +54,13 @@ class Extras:
     def _test(self, fitted: dict[str, Answers]) -> None:
         rows, blocks = [], []
         for term in self.study.tests:
-            if not (having := {name: one for name, one in fitted.items() if one.terms_with(term)}):
+            tests = {}
+            for name, result in fitted.items():
+                with within("model", name), suppress(UnknownTermError):
+                    tests[name] = result.test(term, self.study.by, seed=self.study.seed)
+            if not tests:
                 raise SympatryError(f"tests names {term!r}, which is in none of the models {listing(fitted)}.")
-            for name, result in having.items():
-                with within("model", name):
-                    test = result.test(term, self.study.by, seed=self.study.seed)
+            for name, test in tests.items():
                 row = {"model": name, "term": " + ".join(test.terms), "statistic": test.statistic}
                 rows.append(row | {"p_value": test.p_value, "resampling": test.resampling})
                 path, table = self._path(name, "tests.csv"), test.by_species.assign(term=row["term"])
@@ -64,15 +68,16 @@ class Extras:
                 if len(table) > 1:
                     blocks.append(Table(f"{name}: {term}, by species", test.by_species.sort_values("p_adjusted")))
         self.tables[self.out / "tests.csv"] = table = pd.DataFrame(rows)
-        text = "Whether a term affects any species, given the other terms. Adjusted p-values allow for testing every species."
+        text = "Whether a term affects any species, given the others. Adjusted p-values allow for testing them all."
         self.sections.append(Section("Tests of terms", [text, Table("Tests", table), *blocks]))
 
     def _loo(self, groups: list[dict[str, Answers]]) -> None:
         announce("Computing PSIS-LOO.")
+        units = f"groups of {self.study.by}" if self.study.by else "rows"
         tables = [compare(group, None).criteria(self.study.by) for group in groups if group]
         self.tables[self.out / "loo.csv"] = pd.concat(tables)
         text = (
-            f"The expected log predictive density (elpd) of {f'groups of {self.study.by}' if self.study.by else 'rows'} "
+            f"The expected log predictive density (elpd) of {units} "
             "that are left out one at a time; higher is better. A difference within two of its standard errors is "
             "unclear. Unreliable counts the units for which the approximation fails."
         )

@@ -117,6 +117,8 @@ def starts(community: Community, most: int) -> list[State]:
 def resumed(community: Community, whole: Community, fitted: State, rows: Ints) -> State:
     """For a community of some rows of a `whole` one, a start from the fit to that."""
     state, change = blank(community), np.eye(community.width)
+    if community.rows > len(rows):  # a hurdle's table has its rows twice
+        rows = np.r_[rows, rows + whole.rows // 2]
     # The two are whitened differently. Covariates that differ by species are not in the common design.
     common = np.flatnonzero(community.covariates.any(1))
     change[np.ix_(common, common)] = np.linalg.lstsq(

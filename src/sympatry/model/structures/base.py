@@ -132,6 +132,10 @@ class Structure(ABC):
     def decode(self, values: Floats) -> Floats:
         return values
 
+    def encode(self, values: Floats) -> Floats:
+        """The inverse of `decode`, for a structure with one effect a unit."""
+        return values
+
     def adapt(self, named: Collection[str]) -> None:  # noqa: B027
         """Choose raw parameters that suit the data, where the user has `named` no prior for the reported ones."""
 

@@ -69,6 +69,10 @@ class Product(Structure):
         outer, inner = self._split(values)
         return np.hstack([self.outer.decode(outer), self.inner.decode(inner)[:, 1:]])
 
+    def encode(self, values: Floats) -> Floats:
+        outer, inner = self._split(values)
+        return np.hstack([self.outer.encode(outer), self.inner.encode(inner)[:, 1:]])
+
     @property
     def combination(self) -> Floats:
         return self.outer.combination

@@ -129,6 +129,9 @@ class Autoregression(Temporal):
     def decode(self, values: Floats) -> Floats:
         return values if self.step == 1 else values ** np.array([1, 1 / self.step])
 
+    def encode(self, values: Floats) -> Floats:
+        return values if self.step == 1 else values ** np.array([1, self.step])
+
     def transition(self, values: Floats, gaps: Floats) -> tuple[Floats, Floats]:
         rho = values[:, 1:]
         if (rho < 0).any() and (gaps != np.round(gaps)).any():
