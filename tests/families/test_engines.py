@@ -12,6 +12,8 @@ from simulation import grid
 import sympatry as sy
 from sympatry.engines.mcmc import dispersion
 from sympatry.engines.mcmc.community import CommunityChain, Groundwork
+from sympatry.engines.variational import theta
+from sympatry.engines.variational.expectation import Expectation
 from sympatry.families import FAMILIES
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.observations import Observations
@@ -69,6 +71,26 @@ def test_a_community_is_recovered(case):
     np.testing.assert_allclose(np.median(own_parameters(fit), axis=0), case.values, rtol=0.2)
 
 
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_many_cutoffs_at_once_give_the_same_derivatives_as_one_by_one(monkeypatch, link):
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=80)
+    y = np.digitize(
+        np.outer(x, rng.normal(size=6)) + rng.normal(size=(80, 1)) + rng.normal(size=(80, 6)), np.arange(-2, 3)
+    )
+    y[:, 0], y[:, 1] = np.where(y[:, 0] == 2, 3, y[:, 0]), np.minimum(y[:, 1], 3)
+    fit = sy.Model("~ x + latent(1)", "ordinal", link).fit(survey_of(y, x))
+    integrator, state = fit.optimum.integrator, fit.optimum.state
+    state.theta[0, 1] = -11
+    here, found = Expectation(integrator, state), []
+    for many in (True, False):
+        monkeypatch.setattr(theta, "_has_many_cutoffs", lambda integrator, many=many: many)
+        cells = theta.cell_slopes(integrator, *here.predictor.moments(slice(None)), state.theta, slice(None))
+        found.append([*vars(theta.slopes(integrator, here)).values(), cells])
+    for quick, plain in zip(*found, strict=True):
+        np.testing.assert_allclose(quick, plain, atol=0.01 * np.abs(plain).max())
+
+
 def calibration(case, species=300, **options):
     """Species that are not pooled are independent replicates. Returns the truth's ranks, as normal scores."""
     rng = np.random.default_rng(5)
@@ -78,15 +100,15 @@ def calibration(case, species=300, **options):
     prior, old = replace(community.prior, mean_sd=0.25, theta_sd=0.5), community.observations
     layout, effects = old.layout, rng.normal(0, 2 * prior.mean_sd, (species, 2))
     noise = rng.normal(0, prior.theta_sd, len(layout.names))[layout.place]
-    theta = layout.of_kinds("centre") + layout.of_kinds("width") * noise
+    values = layout.of_kinds("centre") + layout.of_kinds("width") * noise
     eta = effects @ community.covariates + community.offset
-    y = case.table(rng, eta, old.family.reported(theta)[:, None]) / case.trials
+    y = case.table(rng, eta, old.family.reported(values)[:, None]) / case.trials
     observations = Observations(old.family, y, trials=np.full(30, case.trials), layout=layout)
     chain = CommunityChain(Groundwork(replace(community, prior=prior, observations=observations)), rng)
     with np.errstate(all="ignore"):
         chain.warm(np.linspace(0.5, 0.05, 40))
         draws = chain.draw(39, 3)
-    truth, drawn = np.c_[effects, theta], np.concatenate([draws["effects"], draws["theta"]], axis=2)
+    truth, drawn = np.c_[effects, values], np.concatenate([draws["effects"], draws["theta"]], axis=2)
     scores = stats.norm.ppf(((drawn < truth).sum(0) + rng.random(truth.shape)) / 40)
     distinct = [np.unique(places, return_index=True)[1] for places in layout.place.T]
     return [*scores.T[:2], *(column[first] for column, first in zip(scores.T[2:], distinct, strict=True))]
@@ -107,6 +129,21 @@ GROUPS = {f"sp{j}": str(j // 2) for j in range(300)}
 @pytest.mark.parametrize("options", [{"dispersion": GROUPS}, {"cutoffs": GROUPS}], ids=["dispersion", "cutoffs"])
 def test_parameters_that_groups_share_are_calibrated(options):
     assert largest_z(calibration(Case("ordered_beta", "logit"), **options)) < 4.5
+
+
+def test_a_law_that_the_data_say_nothing_of_keeps_its_prior():
+    """With no cell observed, the mean and precision of the species' zero inflations follow known laws."""
+    y = np.full((4, 60), np.nan)
+    y[:, 0] = [1, 0, 3, 2]
+    community = CommunitySetup(sy.Model("~ 1", "zero_inflated_poisson"), survey_of(y, np.zeros(4))).community
+    nothing = Observations(community.observations.family, np.full((60, 4), np.nan))
+    prior = replace(community.prior, theta_sd=1.0)
+    chain = CommunityChain(Groundwork(replace(community, observations=nothing, prior=prior)), np.random.default_rng(8))
+    chain.warm(np.full(50, 0.1))
+    laws = np.array([chain.step(0.0) or [*chain.dispersion.mean, *chain.dispersion.precision] for _ in range(2500)])
+    assert np.corrcoef(laws[5:, 0], laws[:-5, 0])[0, 1] < 0.5
+    assert stats.kstest(laws[::10, 0], stats.norm(-1.5, 0.7).cdf).pvalue > 1e-3
+    assert stats.kstest(laws[::10, 1], stats.gamma(4, 0, 1 / (3 * 0.7**2)).cdf).pvalue > 1e-3
 
 
 def test_a_sampler_that_only_climbs_is_rejected(monkeypatch):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -185,6 +186,10 @@ class Family(ABC):
         """Limits for each species, beyond which the likelihood is flat or, at a perfect fit, infinite."""
         limit = np.full((len(data.y), self.size), 12.0)
         return -limit, limit
+
+    def coupled(self) -> list[tuple[int, int]]:
+        """The pairs of slots in which the log density may have a mixed derivative."""
+        return list(combinations(range(self.size), 2))
 
     def residuals(self, data: Responses, eta: Floats, theta: Floats) -> Floats:
         """Of about unit variance, for starting values."""

@@ -72,9 +72,14 @@ class Selective(Kernel):
             out2: Any,
         ) -> None:
             values = to_fixed_tuple(numba.carray(given, count), count)
-            for i in range(size):
-                value, slope, bend = cell(y[i], eta[i], extra[i], values)
-                out0[i], out1[i], out2[i] = weight[i] * value, weight[i] * slope, weight[i] * bend
+            if wanted == CURVATURE:
+                for i in range(size):
+                    value, slope, bend = cell(y[i], eta[i], extra[i], values)
+                    out0[i], out1[i], out2[i] = weight[i] * value, weight[i] * slope, weight[i] * bend
+            else:
+                for i in range(size):
+                    value, slope, _ = cell(y[i], eta[i], extra[i], values)
+                    out0[i], out1[i] = weight[i] * value, weight[i] * slope
             places, found = np.empty(size + 1, np.uint32), 0
             for i in range(size):
                 places[found] = i
@@ -98,6 +103,7 @@ class Selective(Kernel):
                 i = places[k]
                 out0[i] += weight[i] * first[k]
                 out1[i] += weight[i] * second[k]
-                out2[i] += weight[i] * third[k]
+                if wanted == CURVATURE:
+                    out2[i] += weight[i] * third[k]
 
         return loop

@@ -125,6 +125,9 @@ class OrderedBeta(Family):
         limits = np.array([(-40, 40), (-6, 4.5)][: self.size - 1]).reshape(-1, 2).T * np.ones((len(low), 1, 1))
         return np.hstack([low, limits[:, 0]]), np.hstack([high, limits[:, 1]])
 
+    def coupled(self) -> list[tuple[int, int]]:
+        return [(1, 2)] * self.both
+
     def ends(self, y: Floats) -> tuple[Mask, Mask]:
         return y == 0, y == 1
 

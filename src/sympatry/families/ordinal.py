@@ -3,6 +3,7 @@
 The classes are the distinct values in the table. Theta holds the logs of the gaps between cut-offs.
 """
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -112,18 +113,25 @@ class Ordinal(Family):
         place, logs = self._place(y), left_out(self.link, np.exp(theta))
         return np.asarray(sum((logs[..., slot] * (place == slot + 1) for slot in range(self.size)), np.zeros(1)))
 
-    def start(self, data: Responses) -> tuple[Floats, Floats]:
+    def _counts(self, data: Responses) -> Floats:
+        """(species, classes)"""
         place = self._place(data.y)
-        shares = np.column_stack([data.average(1.0 * (place == k)) for k in range(len(self.classes))])
+        return np.column_stack([((place == k) * data.weight).sum(1) for k in range(len(self.classes))])
+
+    def normaliser(self, data: Responses) -> Callable[[Floats], Floats]:
+        inner = self._counts(data)[:, 1:-1]
+        return lambda theta: (inner * left_out(self.link, np.exp(theta))).sum(1)
+
+    def start(self, data: Responses) -> tuple[Floats, Floats]:
+        counts = self._counts(data)
+        shares = counts / np.maximum(counts.sum(1, keepdims=True), 1e-300)
         shares += 0.5 * (shares.mean(0) + 1e-3) / data.y.shape[1] * len(self.classes)
         cutoffs = self.link.predictor((shares.cumsum(1) / shares.sum(1, keepdims=True))[:, :-1])
         return -cutoffs[:, 0], np.log(np.diff(cutoffs))
 
     def theta_range(self, data: Responses) -> tuple[Floats, Floats]:
         """The gap of a class that a species lacks may all but close, and above its top class be all but infinite."""
-        place = self._place(data.y)
-        seen = np.array([((place == slot + 1) * data.weight).any(1) for slot in range(self.size)], bool)
-        low = np.where(seen.reshape(self.size, len(place)).T, -8.0, -12.0)
+        low = np.where(self._counts(data)[:, 1:-1] > 0, -8.0, -12.0)
         return low, np.full(low.shape, 4.0)
 
     def ends(self, y: Floats) -> tuple[Mask, Mask]:

@@ -14,11 +14,14 @@ from sympatry.engines.variational.ascent import Optimum
 from sympatry.engines.variational.expectation import Expectation
 from sympatry.engines.variational.population import Population
 from sympatry.engines.variational.theta import slopes
+from sympatry.engines.variational.theta_law import ThetaLaw
 from sympatry.families.kernel import DENSITY
 from sympatry.model.community import Community
 from sympatry.numerics.batched import apply, inverse_roots, inverses, semidefinite
 
-_LEAST_PRECISION = 1.0  # stands for the priors where the data say little
+_MOST_DRIFTS = 3
+_LEAST_PRECISION = 1.0  # stands for the prior of what is not pooled, where the data say little
+_LITTLE_KNOWN = 0.55  # the share of the species' values that their law decides, beyond which it needs a drift
 
 
 def bactrian(rng: np.random.Generator, size: int | tuple[int, ...]) -> Floats:
@@ -37,6 +40,23 @@ class Proposal:
     tries: int
 
 
+@dataclass(frozen=True)
+class Drift:
+    """Moves a kind's common law, and with it each species' value as far as the species' own data do not hold it.
+
+    Where most species say little, as of a rare class, their values and their law otherwise only creep along together.
+    """
+
+    kind: int
+    slot: int
+    share: Floats
+    """How much of the law's move each species follows."""
+    directions: Floats
+    """(species, coefficients + slots): what goes with a unit move of the slot."""
+    steps: Floats
+    """Of the mean, and of the log sd."""
+
+
 def _among(matrices: Floats, chosen: Mask) -> Floats:
     return np.where(chosen[:, None] & chosen[:, :, None], matrices, np.eye(chosen.shape[1]))
 
@@ -52,7 +72,23 @@ def _proposal(information: Floats, moved: Mask, dragged: Mask, keys: Ints) -> Pr
     return Proposal(block, follow @ roots, 2.3 / np.sqrt(counts), 2)
 
 
-def proposals(community: Community, fit: Optimum) -> list[Proposal]:
+def _drifts(community: Community, information: Floats, law: ThetaLaw) -> list[Drift]:
+    layout, size, found = law.layout, community.specific, []
+    movable = np.c_[np.tile(community.own[:size], (len(information), 1)), layout.own]
+    covariance = inverses(_among(information, movable))
+    for kind in np.unique(layout.kind[layout.own]) if law.pooled else ():
+        slot = int(np.argmax((layout.own & (layout.kind == kind)).any(0)))
+        members, column = layout.own[:, slot] & (layout.kind[:, slot] == kind), covariance[:, size + slot]
+        share = np.minimum(law.precision[:, slot] * column[:, size + slot], 1) * members
+        if share.sum() > _LITTLE_KNOWN * members.sum():
+            held, shape = (members - share).sum(), community.prior.theta_spread[0]
+            vague = (community.prior.theta_sd * layout.kinds[kind].width) ** -2
+            steps = 1.7 / np.sqrt([held * law.precision[members, slot][0] + vague, 2 * held + 4 * shape])
+            found.append(Drift(kind, slot, share, column / column[:, size + slot, None], steps))
+    return found
+
+
+def proposals(community: Community, fit: Optimum) -> list[Proposal | Drift]:
     """One for what species have of their own, and one for each way in which they share."""
     layout, state, size = community.observations.layout, fit.state, community.specific
     if not layout.names:
@@ -62,10 +98,13 @@ def proposals(community: Community, fit: Optimum) -> list[Proposal]:
     among, across = here.for_species().curvature[:, :size, :size], mine.across[:, :size]
     information = semidefinite(np.block([[among, across], [across.swapaxes(1, 2), mine.information]]))
     information[:, :size, :size] += population.precision[:size, :size]
-    ridge = np.c_[np.full((len(among), size), 0.1), np.maximum(population.theta.precision, _LEAST_PRECISION)]
+    ridge = np.c_[
+        np.full((len(among), size), 0.1),
+        np.where(population.theta.precision, population.theta.precision, _LEAST_PRECISION),
+    ]
     information += ridge[:, None] * np.eye(ridge.shape[1])
     coefficients = np.tile(community.own[:size], (len(among), 1))
-    found = []
+    found: list[Proposal | Drift] = [*_drifts(community, information, population.theta)]
     if layout.own.any():
         found.append(_proposal(information, layout.own, np.c_[coefficients, layout.own & False], np.arange(len(among))))
     sharing = np.array([kind.sharing for kind in layout.kinds])[layout.kind]
@@ -78,14 +117,17 @@ def proposals(community: Community, fit: Optimum) -> list[Proposal]:
 
 
 class Dispersion:
-    def __init__(self, community: Community, theta: Floats, ways: list[Proposal]) -> None:
-        self.community, self.theta, self.ways = community, theta.copy(), ways
+    def __init__(self, community: Community, theta: Floats, ways: list[Proposal | Drift]) -> None:
+        self.community, self.theta = community, theta.copy()
+        self.ways = [way for way in ways if isinstance(way, Proposal)]
         self.layout = layout = community.observations.layout
-        self.steps = [way.step for way in ways]
+        self.steps = [way.step for way in self.ways]
         self.centre, self.width = np.array([(kind.centre, kind.width) for kind in layout.kinds]).reshape(-1, 2).T
         self.under_gamma = (layout.of_kinds("has_units") > 0) & (community.prior.residual_precision is not None)
         self.counts = layout.by_kind(1.0 * ~self.under_gamma) * community.pooled
         """How many species each kind is pooled over."""
+        self.drifts = [way for way in ways if isinstance(way, Drift) and self.counts[way.kind]]
+        self.strides = np.ones(len(self.drifts))
         self.mean = np.where(self.counts, layout.by_kind(theta) / np.maximum(self.counts, 1), self.centre)
         self.precision = (community.prior.theta_sd * self.width) ** -2.0
         copies = np.bincount(layout.place[layout.used])
@@ -126,9 +168,47 @@ class Dispersion:
                 accepted = accept(gain, rng.random(len(gain)))[way.block]
                 self.theta, now = np.where(accepted[:, None], theta, self.theta), np.where(accepted, then, now)
                 effects = np.where(accepted[:, None], moved, effects)
+        for number in rng.permutation(len(self.drifts))[:_MOST_DRIFTS]:
+            before = self.theta, self.mean, self.precision
+            moved, gain = self._drift(self.drifts[number], effects, self.strides[number] * bactrian(rng, 2))
+            if ((low <= self.theta) & (self.theta <= high)).all():
+                then = (
+                    likelihood.by_species(moved, self.theta, DENSITY)[0]
+                    + self._rest(self.theta)
+                    + prior.log_density(moved)
+                )
+                gain = gain + (then - now).sum()
+            else:
+                gain = gain - np.inf
+            if rate:
+                self.strides[number] = tuned(self.strides[number], gain, 0.3, rate)[0]
+            if accept(gain, rng.random(1))[0]:
+                effects, now = moved, then
+            else:
+                self.theta, self.mean, self.precision = before
         if self.counts.any():
             self._draw_laws(rng)
         return effects
+
+    def _drift(self, drift: Drift, effects: Floats, noise: Floats) -> tuple[Floats, Floats]:
+        """Moves theta and its law. Returns the effects, and the gain in what `_rest` lacks: priors and the Jacobian.
+
+        Half the shift comes before the stretch and half after, so that the opposite noise undoes the move.
+        """
+        kind, (shift, stretch), (shape, rate) = drift.kind, drift.steps * noise, self.community.prior.theta_spread
+        old, mean, precision = self.theta[:, drift.slot], self.mean[kind], self.precision[kind]
+        middle, half = mean + shift / 2, drift.share * shift / 2
+        change = (middle + (old + half - middle) * np.exp(drift.share * stretch) + half - old)[
+            :, None
+        ] * drift.directions
+        size, moved, chosen = self.community.specific, effects.copy(), np.arange(len(self.mean)) == kind
+        moved[:, :size] += change[:, :size]
+        self.theta, self.mean = self.theta + change[:, size:], self.mean + shift * chosen
+        self.precision = self.precision * np.exp(-2 * stretch * chosen)
+        gain = stretch * (drift.share.sum() - self.counts[kind] - 2 * shape)
+        gain -= rate * self.width[kind] ** 2 * (self.precision[kind] - precision)
+        gain -= shift * (middle - self.centre[kind]) / (self.community.prior.theta_sd * self.width[kind]) ** 2
+        return moved, np.array([gain])
 
     def _draw_laws(self, rng: np.random.Generator) -> None:
         layout, (shape, rate), pooled = self.layout, self.community.prior.theta_spread, self.counts > 0

@@ -1,11 +1,11 @@
 """The family's parameters in the variational fit: the bound's derivatives in them, and their step."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
 from sympatry.arrays import Floats, Mask
+from sympatry.engines.variational.cutoffs import Cutoffs
 from sympatry.engines.variational.elimination import own_inverse
 from sympatry.engines.variational.expectation import Expectation, Integrator
 from sympatry.engines.variational.population import Population
@@ -29,10 +29,21 @@ class Slopes:
     """(species, columns, slots): the same between effects and theta, through the mean of eta."""
 
 
+def _has_many_cutoffs(integrator: Integrator) -> bool:
+    family = integrator.community.observations.family
+    return family.name == "ordinal" and family.size > 2
+
+
 def slopes(integrator: Integrator, here: Expectation) -> Slopes:
+    if _has_many_cutoffs(integrator):
+        return Slopes(*Cutoffs(integrator, here.state.theta).slopes(here))
+    return slopes_one_by_one(integrator, here)
+
+
+def slopes_one_by_one(integrator: Integrator, here: Expectation) -> Slopes:
     theta, predictor = here.state.theta, here.predictor
     size, normaliser = theta.shape[1], integrator.community.observations.normaliser
-    steps, pairs = _STEP * np.eye(size), list(combinations(range(size), 2))
+    steps, pairs = _STEP * np.eye(size), integrator.community.observations.family.coupled()
     thetas = [theta + move for move in (*steps, *-steps, *(steps[a] + steps[b] for a, b in pairs))]
     rises = np.array([normaliser(moved) for moved in thetas]) - here.by_species
     pulls = np.empty((2 * size, *here.state.effects.shape))
@@ -58,6 +69,9 @@ def cell_slopes(integrator: Integrator, mean: Floats, variance: Floats, theta: F
     """Minus each cell's second derivative in a slot and in eta's mean, then its variance: (2 slots, species, rows)."""
     low, high = integrator.community.observations.theta_range
     free = ((low + 1e-6 < theta) & (theta < high - 1e-6))[tile]
+    if _has_many_cutoffs(integrator):
+        cells = Cutoffs(integrator, theta).cell_slopes(mean, variance, tile) * free.T[:, None, :, None]
+        return cells.reshape(-1, *mean.shape)
     cells = np.empty((theta.shape[1], 2, *mean.shape))
     for slot, step in enumerate(_STEP * np.eye(theta.shape[1])):
         below, above = (integrator.cells(mean, variance, moved, tile) for moved in (theta - step, theta + step))
