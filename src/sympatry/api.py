@@ -1,8 +1,10 @@
 """`Model`: the one entry to every community, hierarchical and spatial model."""
 
+import re
 import time
+from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import pandas as pd
 
@@ -11,6 +13,7 @@ from sympatry.data.tables import TableSource, load_table
 from sympatry.engines.mcmc.checkpoints import Checkpoint
 from sympatry.engines.mcmc.runner import Run, chosen_seed, whole_number
 from sympatry.errors import SympatryError, suggestion
+from sympatry.formula import Expr, evaluate
 from sympatry.limits import check_memory
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.hierarchy_setup import HierarchySetup
@@ -75,8 +78,21 @@ class Model(Specification):
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Model cannot be changed. Make a new one.")
 
+    def _table_of_one(self, response: Expr, data: Survey | TableSource) -> CommunitySetup:
+        """One response of a family with two formulas is fitted as a species table of one column."""
+        if isinstance(data, Survey):
+            named = [name for name in response.columns if name in data.species and name not in data.sites]
+            table, neighbours = data.sites.join(data.species[named]), data.neighbours
+        else:
+            table, neighbours = load_table(data, [*self.parsed.labels, *filter(None, [self.visits])]), None
+        species = pd.DataFrame({str(response): evaluate(response, table, allow_missing=True)}, table.index)
+        model = replace(self, formula=re.sub(r"^(`[^`]*`|[^~`])*", "", self.formula), pooling=False)
+        return CommunitySetup(model, Survey(species, table, neighbours=neighbours))
+
     def _setup(self, data: Survey | TableSource) -> CommunitySetup | HierarchySetup:
         response = self.parsed.response
+        if response is not None and self.law.has_parts:
+            return self._table_of_one(response, data)
         if not isinstance(data, Survey):
             if response is None:
                 raise SympatryError(
@@ -105,7 +121,9 @@ class Model(Specification):
             kind = "A species table" if community else "One response"
             raise SympatryError(f"{kind} has no method {method!r}. {suggestion(str(method), methods)}")
         if isinstance(setup, CommunitySetup):
-            return finished(CommunityFit.of(self, with_factors_chosen(setup, spare=False), method), started)
+            return finished(
+                CommunityFit.of(cast(Model, setup.model), with_factors_chosen(setup, spare=False), method), started
+            )
         return finished(HierarchyFit.of(self, setup, method), started)
 
     def sample(
@@ -127,7 +145,9 @@ class Model(Specification):
         kept = None if checkpoint is None else Checkpoint(checkpoint, self.arguments(), _data_of(setup))
         run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, chosen_seed(seed, kept), jobs, kept)
         if isinstance(setup, CommunitySetup):
-            return finished(CommunityPosterior.of(self, with_factors_chosen(setup, spare=True), run), started)
+            return finished(
+                CommunityPosterior.of(cast(Model, setup.model), with_factors_chosen(setup, spare=True), run), started
+            )
         return finished(HierarchyPosterior.of(self, setup, run), started)
 
     def graph(
@@ -136,7 +156,8 @@ class Model(Specification):
         """Draw the model's DAG, or with format="dot" give it as text. Data add sizes and the default priors."""
         from sympatry.graph import show_graph
 
-        return show_graph(self, None if data is None else self._setup(data), format, ax)
+        setup = None if data is None else self._setup(data)
+        return show_graph(self if setup is None else setup.model, setup, format, ax)
 
     def prior_predictive(self, data: Survey | TableSource, draws: int = 100, seed: int | None = None) -> pd.DataFrame:
         """Responses drawn from the priors for the data's rows: rows by draws. For one response."""

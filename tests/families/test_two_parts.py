@@ -201,6 +201,20 @@ def test_both_engines_see_through_missed_detections(tmp_path):
     assert detected == pytest.approx(survey.species.groupby(survey.sites["plot"]).max().mean(axis=None), abs=0.03)
     fit.save(tmp_path / "visits.nc")
     pd.testing.assert_frame_equal(sy.load(tmp_path / "visits.nc").occupancy(), fit.occupancy())
+    assert (sy.cross_validate(fit, 2).folds.groupby(survey.sites["plot"]).nunique() == 1).all()
+
+
+def test_one_response_from_a_plain_table(tmp_path):
+    for survey, options in (
+        (visited(species=1)[0], OCCUPANCY),
+        (hurdle_survey(HURDLES["hurdle_gamma"], species=1)[0], {"family": "hurdle_gamma"}),
+    ):
+        table, model = survey.sites.assign(y=survey.species["sp0"]).reset_index(drop=True), sy.Model("y ~ x", **options)
+        fit, post = model.fit(table), model.sample(table, 2, 400, seed=1, jobs=1)
+        np.testing.assert_allclose(grid(fit), grid(sy.Model("~ x", **options, pooling=False).fit(survey)))
+        assert (np.abs(grid(fit) - grid(post)) < 0.5 * grid(post, "se")).all(axis=None)
+        fit.save(tmp_path / "one.nc")
+        np.testing.assert_allclose(sy.load(tmp_path / "one.nc").predict(table), fit.predict(table))
 
 
 def test_everything_after_the_fit():
@@ -229,7 +243,7 @@ def test_a_term_is_tested_in_both_parts_of_a_hurdle():
         ("~ x", {"family": "binomial", "detection": "~ wind"}, "goes with visits="),
         ("~ x", {"family": "gamma", "presence": "~ w"}, "second formula of a hurdle"),
         ("~ x", {"family": {"sp0": "hurdle_gamma", "*": "poisson"}}, "cannot be mixed"),
-        ("sp0 ~ x", {"family": "hurdle_gamma"}, "share nothing"),
+        ("sp0 ~ x + (1 | zone)", {"family": "hurdle_gamma"}, "share nothing"),
     ],
 )
 def test_mistakes(formula, options, message):

@@ -44,6 +44,43 @@ class Lookup(Kernel):
         return loop
 
 
+@dataclass(frozen=True)
+class SparseLookup(Kernel):
+    """As `Lookup` with one value, for a table in which most cells have no weight. Only the others are computed."""
+
+    def loop(self) -> Callable[..., None]:
+        cell = self.cell
+
+        def loop(
+            size: int,
+            wanted: int,
+            y: Any,
+            weight: Any,
+            extra: Any,
+            eta: Any,
+            given: Any,
+            out0: Any,
+            out1: Any,
+            out2: Any,
+        ) -> None:
+            places, found = np.empty(size + 1, np.uint32), 0
+            for i in range(size):
+                places[found], out0[i], out1[i], out2[i] = i, 0, 0, 0
+                found += weight[i] > 0
+            room = np.empty((3, -(-found // 8) * 8), numba.carray(y, 1).dtype)
+            first, second, third = room[0], room[1], room[2]
+            for k in range(len(first)):
+                i = places[min(k, found - 1)]
+                first[k], second[k], third[k] = y[i], eta[i], given[np.int32(extra[i])]
+            for k in range(len(first)):
+                first[k], second[k], third[k] = cell(first[k], second[k], first[k], (third[k],))
+            for k in range(found):
+                i = places[k]
+                out0[i], out1[i], out2[i] = weight[i] * first[k], weight[i] * second[k], weight[i] * third[k]
+
+        return loop
+
+
 @dataclass(frozen=True, kw_only=True)
 class Selective(Kernel):
     """`cell` serves every cell. A dearer formula is added for those `chosen`, gathered so that it vectorises."""

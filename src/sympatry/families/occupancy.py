@@ -15,7 +15,7 @@ from scipy import sparse, special
 from sympatry.arrays import Floats, Ints
 from sympatry.families.base import Responses, Tables
 from sympatry.families.binomial import Binomial, logit
-from sympatry.families.composite import Lookup
+from sympatry.families.composite import SparseLookup
 from sympatry.families.inflated import with_excess
 from sympatry.families.kernel import DENSITY, Cell, Kernel, Triple, Values, evaluate, named
 from sympatry.families.law import Law
@@ -89,7 +89,7 @@ class Occupancy(Binomial):
         return np.asarray(values @ np.linalg.inv(self.visits.change).T)
 
     def kernel(self, data: Responses) -> Kernel:
-        return Lookup(_cell(super().kernel(data).cell))
+        return SparseLookup(_cell(super().kernel(data).cell))
 
     def kernel_tables(self, data: Responses) -> Tables:
         site = self.visits.site
@@ -97,7 +97,7 @@ class Occupancy(Binomial):
 
     def kernel_values(self, theta: Floats) -> Floats:
         missed = self.log_missed(theta)
-        return np.pad(missed - np.log(-np.expm1(missed)), ((0, 0), (0, 1)))
+        return np.asarray(missed - np.log(-np.expm1(missed)))
 
     def normaliser(self, data: Responses) -> Callable[[Floats], Floats]:
         # A detection multiplies the chance that all visits fail by its own odds.

@@ -16,7 +16,7 @@ from sympatry.families.kernel import Kernel, Triple, Values
 from sympatry.families.links import Link
 from sympatry.families.parameters import FamilyParameter
 from sympatry.numerics.compiling import inlined
-from sympatry.numerics.elementary import exp, like, log, log_logistic, log_normal_density, mills_ratio, select
+from sympatry.numerics.elementary import exp, like, log, log_normal_density, mills_ratio, select, wide_log1p
 
 FAR = 1e4
 """Stands for an infinite cut-off."""
@@ -26,8 +26,14 @@ MOST_CLASSES = 25
 @inlined
 def logit_between(y: float, eta: float, extra: float, values: Values) -> Triple:
     """Leaves out log(1 - exp(lower - upper))."""
-    above, below = log_logistic(eta - values[0]), log_logistic(values[1] - eta)
-    return above[0] + below[0], above[3] - below[3], above[2] * above[3] + below[2] * below[3]
+    zero, one, above, below = like(y, 0), like(y, 1), eta - values[0], values[1] - eta
+    first, second = exp(-abs(above)), exp(-abs(below))
+    excess = first + second + first * second  # so that one log and one division serve both ends
+    inverse = one / (one + excess)
+    low, high = (one + second) * inverse, (one + first) * inverse
+    value = select(above < zero, above, zero) + select(below < zero, below, zero) - wide_log1p(excess)
+    slope = select(above < zero, one, first) * low - select(below < zero, one, second) * high
+    return value, slope, first * low * low + second * high * high
 
 
 @inlined

@@ -85,10 +85,11 @@ class Specification:
                 "family='occupancy' goes with visits=, the name of the column that says which site each row is a visit "
                 "to, and may have a formula as detection=."
             )
-        if self.law.has_parts and self.parsed.response is not None:
-            apart = "Its parts then share nothing, so fit I(y > 0) as 'binomial', and the rows above zero apart."
-            table = "Read the response as a species table of one column."
-            raise SympatryError(f"The {self.law.name} family is for a species table. {apart if hurdle else table}")
+        if hurdle and self.parsed.response is not None and self.parsed.random:
+            raise SympatryError(
+                "A hurdle's random terms act on both its parts, which suits a species table. For one response the "
+                "parts share nothing, so fit I(y > 0) as 'binomial', and the rows above zero apart."
+            )
         if hurdle and any(term.quadratic for term in self.parsed.random):
             raise SympatryError("A hurdle's two parts cannot share quadratic factors. Use 'tweedie' or 'ordered_beta'.")
 
