@@ -26,6 +26,14 @@ CASES = {
         sy.Model("~ x + shared(half) + shared(1 | mire) + latent(1, by=mire)", "negative_binomial", phylogeny=False),
         related(True),
     ),
+    "fields, own effects and selection": lambda: (
+        sy.Model(
+            "~ select(half) + (1 | mire) + latent(1, by=gp(x)) + latent(1, quadratic=TRUE)",
+            "poisson",
+            phylogeny="per_covariate",
+        ),
+        related(True),
+    ),
     "one response": lambda: (sy.Model("y ~ x + (1 | g)", "poisson"), rows()),
     "selection": lambda: (sy.Selection("used ~ x", choice_set="set"), rows()),
 }

@@ -23,6 +23,6 @@ draws <- model$postList[[1]]
 writeBin(unlist(lapply(draws, function(draw) c(rbind(draw$Beta, draw$Lambda[[1]])))), paste0(args[9], ".draws"))
 jsonlite::write_json(
   list(seconds = time[["user.self"]] + time[["sys.self"]], rho = sapply(draws, function(draw) draw$rho),
-       range = t(sapply(draws, function(draw) level$alphapw[draw$Alpha[[1]], 1]))),
+       range = t(sapply(draws, function(draw) draw$Alpha[[1]]))),
   args[9], auto_unbox = TRUE, digits = NA
 )

@@ -28,7 +28,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def post(model, survey):
-    return model.sample(survey, chains=2, draws=500, seed=1)
+    return model.sample(survey, chains=4, draws=500, seed=1)
 
 
 @pytest.fixture(scope="module")

@@ -155,10 +155,8 @@ class CommunityFit(CommunityResult, Estimated):
         return np.asarray(loadings / np.sqrt(np.where(variance > COLLAPSED * self._noise()[:, None], variance, np.inf)))
 
     def _configuration(self, position: int) -> tuple[Floats, Floats]:
-        state, level = self.optimum.state, self.setup.levels[position]
-        return state.scores[position], self.setup.scale.units[:, None] * state.effects[
-            :, level.start : level.start + level.rank
-        ]
+        point = on_users_scale(self.setup, working_values(self.information) | {"included": np.zeros(0)})
+        return point[f"scores_{position}"], point["loadings"][:, self.factors[position]]
 
     def fit_description(self) -> list[str]:
         bound = "the classic bound" if self.method == "classic" else "variational likelihood"

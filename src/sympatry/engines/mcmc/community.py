@@ -15,6 +15,8 @@ from sympatry.engines.mcmc.runner import Draws
 from sympatry.engines.mcmc.selection import Selection
 from sympatry.engines.mcmc.signal import GRID
 from sympatry.engines.mcmc.structured import StructuredLevel
+from sympatry.engines.mcmc.together import Together
+from sympatry.families.kernel import DENSITY
 from sympatry.model.community import common_information
 from sympatry.model.level import Level
 from sympatry.numerics.batched import apply, inverse_roots
@@ -48,6 +50,9 @@ class CommunityChain:
         self.fields = {k: StructuredLevel(k, law, rng, _OVERDISPERSION) for k, law in start.fields.items()}
         self.own = start.own and OwnEffects(community, start.own, rng, _OVERDISPERSION)
         self.selection = Selection(community, self.likelihood) if community.selected else None
+        self.together = [
+            Together(self, k) for k, level in enumerate(community.levels) if level.quadratic and not level.lattice
+        ]
         self._scatter()
         for _ in range(community.specific if community.signal_by_column else 1) if groundwork.signal else ():
             self.laws.correlations.append(groundwork.signal.correlations[rng.integers(len(GRID))])
@@ -55,9 +60,9 @@ class CommunityChain:
     def _scatter(self) -> None:
         """Start further from the fit than a posterior draw would be, so that R-hat can tell chains apart."""
         information = self.groundwork.masses.of_species(self.likelihood.design(), self.dispersion.theta)
-        root = self._species_root(information, self._species_prior())
-        self.effects += _OVERDISPERSION * apply(root.swapaxes(1, 2), self.rng.standard_normal(self.effects.shape))
-        self.effects[:, self.community.bends] = self.groundwork.start.effects[:, self.community.bends]
+        root = self.species_root(information, self._species_prior())
+        change = _OVERDISPERSION * apply(root.swapaxes(1, 2), self.rng.standard_normal(self.effects.shape))
+        change[:, self.community.bends] = 0
         if self.own:
             self.likelihood.set_own(self.own.cells())
         for position, covariance in enumerate(self.groundwork.start.score_covariance):
@@ -66,6 +71,12 @@ class CommunityChain:
                 continue
             noise = apply(np.linalg.cholesky(covariance), self.rng.standard_normal(covariance.shape[:2]))
             self.set_scores(position, self.scores[position] + _OVERDISPERSION * noise)
+        # Under a log link, a poorly known species could land where no trajectory leads back.
+        with np.errstate(all="ignore"):
+            floor = self.species_target(self.effects, DENSITY)[0] - 5 * self.community.width
+            for _ in range(6):
+                change[~(self.species_target(self.effects + change, DENSITY)[0] > floor)] /= 3
+        self.effects += change
 
     def set_scores(self, position: int, scores: Floats) -> None:
         self.scores[position] = scores
@@ -100,7 +111,7 @@ class CommunityChain:
         size = self.community.specific
         return [slice(c, c + 1) for c in range(size)] if self.community.signal_by_column else [slice(0, size)]
 
-    def _species_root(self, information: Floats, prior: NormalPrior) -> Floats:
+    def species_root(self, information: Floats, prior: NormalPrior) -> Floats:
         """The inverse root of each species' mass among its own columns."""
         own, included, bends, mass = (
             self.community.own,
@@ -115,18 +126,18 @@ class CommunityChain:
             return inverse_roots(mass)
         return inverse_roots(np.where(np.outer(own, own), mass, np.eye(len(own)))) * own
 
+    def species_target(self, effects: Floats, wanted: int) -> tuple[Floats, Floats]:
+        """The likelihood, with the part of the bends' prior that is not normal."""
+        density, gradient = self.likelihood.by_species(effects, self.dispersion.theta, wanted)
+        if len(bends := self.community.bends):
+            density += np.log(effects[:, bends]).sum(1)
+            gradient[:, bends] += 1 / effects[:, bends]
+        return density, gradient
+
     def _move_species(self, information: Floats, rate: float) -> None:
         prior, theta, bends = self._species_prior(), self.dispersion.theta, self.community.bends
-
-        def target(effects: Floats, wanted: int) -> tuple[Floats, Floats]:
-            density, gradient = self.likelihood.by_species(effects, theta, wanted)
-            if len(bends):
-                density += np.log(effects[:, bends]).sum(1)
-                gradient[:, bends] += 1 / effects[:, bends]
-            return density, gradient
-
-        root = self._species_root(information, prior)
-        self.effects, density = self.species_moves.move(self.rng, self.effects, target, prior, root, rate)
+        root = self.species_root(information, prior)
+        self.effects, density = self.species_moves.move(self.rng, self.effects, self.species_target, prior, root, rate)
         if len(bends):
             density -= np.log(self.effects[:, bends]).sum(1)
         if self.selection:
@@ -135,6 +146,8 @@ class CommunityChain:
             self.effects = self.dispersion.move(self.rng, self.likelihood, self.effects, density, prior, rate)
         if self.own:
             self.own.shift(self, prior)
+        for together in self.together:
+            together.move(self, prior, rate)
         for position, (constant, ones) in self.groundwork.constants.items():
             self._recentre(position, prior, constant, ones)
 
@@ -177,7 +190,10 @@ class CommunityChain:
         moved = self.unit_moves[position].move(
             self.rng, start, target, NormalPrior(zeros, identity, zeros, np.ones(level.size)), root, rate
         )
-        self.set_scores(position, self._slide(position, moved[0]))
+        scores = moved[0]
+        if level.quadratic:
+            scores = unimodal.jumped(self.rng, *moved, target, self.community.observations.y.size)
+        self.set_scores(position, self._slide(position, scores))
 
     def _slide(self, position: int, scores: Floats) -> Floats:
         """Move a level's scores, and the effects with them, along the ridges of the likelihood."""

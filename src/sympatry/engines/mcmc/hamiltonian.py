@@ -38,7 +38,7 @@ class NormalPrior(NamedTuple):
 
 
 @compiled
-def _leap(
+def leap(
     prior: NormalPrior, root: Floats, step: Floats, shares: tuple[float, float], phase: Floats, gradient: Floats
 ) -> Floats:
     """Kick the momentum `phase[1]`, then drift the position `phase[0]`. Returns the log prior before the drift."""
@@ -83,11 +83,11 @@ class Hamiltonian:
         phase[0], momentum = start, phase[1]
         before, gradient = target(start, DENSITY)
         gain = np.einsum("bc,bc->b", momentum, momentum) / 2 - before
-        gain -= _leap(prior, root, step, (0.5, 1.0), phase, gradient)
+        gain -= leap(prior, root, step, (0.5, 1.0), phase, gradient)
         for _ in range(self.leaps - 1):
-            _leap(prior, root, step, (1.0, 1.0), phase, target(phase[0], SCORE)[1])
+            leap(prior, root, step, (1.0, 1.0), phase, target(phase[0], SCORE)[1])
         after, gradient = target(phase[0], DENSITY)
-        gain += _leap(prior, root, step, (0.5, 0.0), phase, gradient)
+        gain += leap(prior, root, step, (0.5, 0.0), phase, gradient)
         gain += after - np.einsum("bc,bc->b", momentum, momentum) / 2
         accepted = accept(gain, chance)
         if rate:

@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sympatry.arrays import Floats
-from sympatry.engines.mcmc.hamiltonian import NormalPrior
+from sympatry.engines.mcmc.hamiltonian import NormalPrior, Target, accept
+from sympatry.families.kernel import DENSITY
 from sympatry.model.community_priors import CommunityPrior
 from sympatry.model.level import Level
 
 if TYPE_CHECKING:
     from sympatry.engines.mcmc.community import CommunityChain
 
-_TRIES = 3
+_TRIES, _JUMP_SD, _JUMPING_CELLS = 3, 1.4, 10_000
 
 
 def bend_precisions(rng: np.random.Generator, bends: Floats, prior: CommunityPrior) -> Floats:
@@ -33,6 +34,18 @@ def rescale(chain: "CommunityChain", level: Level, factor: int, scatter: float, 
             log_size, value = trial, gained
     chain.grow_factor(level, factor, log_size)
     return float(np.exp(-log_size))
+
+
+def jumped(rng: np.random.Generator, scores: Floats, density: Floats, target: Target, cells: int) -> Floats:
+    """Offer each unit a new place, on one axis or all. A site with few species may fit on either side of their optima."""
+    for _ in range(int(np.clip(_JUMPING_CELLS // cells, 1, 8))):
+        chosen = np.eye(scores.shape[1] + 1, dtype=bool)[rng.integers(scores.shape[1] + 1, size=len(scores))]
+        trial = np.where(chosen[:, :-1] | chosen[:, -1:], _JUMP_SD * rng.standard_normal(scores.shape), scores)
+        value = target(trial, DENSITY)[0]
+        gain = value - density + (scores**2 - trial**2).sum(1) * (1 - _JUMP_SD**-2) / 2
+        accepted = accept(gain, rng.random(len(gain)))
+        scores, density = np.where(accepted[:, None], trial, scores), np.where(accepted, value, density)
+    return scores
 
 
 def recentre(

@@ -22,6 +22,7 @@ from sympatry.engines.variational.relatives import Nodes, Relatives
 from sympatry.engines.variational.second_derivatives import SecondDerivatives
 from sympatry.engines.variational.state import State
 from sympatry.errors import SympatryError
+from sympatry.model.structures.canonical import Canonical
 from sympatry.numerics.batched import inverse_roots, log_determinants
 
 EFFORT = {"pooled": (3e8, 1), "classic": (1e9, 3), "unpooled": (3e10, 3)}
@@ -163,10 +164,14 @@ class Information:
         self._schur_root = lower
 
     def _generators(self) -> Iterator[tuple[Floats, bool]]:
-        """Changes of the effects that scores can undo at no cost: turns, or for scores with no prior any mixing."""
+        """Changes of the effects that scores can undo: turns; or any mixing, if they have no prior or few nodes.
+
+        Each comes with whether the log-likelihood integrates over it.
+        """
         for position, level in enumerate(self.community.levels):
             law, factors = self.state.fields.get(position), range(level.rank)
-            unscaled = law is not None and law.spread.all_flat
+            flat = law is not None and law.spread.all_flat
+            unscaled = flat or (law is not None and isinstance(law.spread.lattice.structures[0], Canonical))
             for a, b in product(factors, factors) if unscaled else combinations(factors, 2):
                 if level.quadratic and a != b:
                     continue
@@ -175,7 +180,7 @@ class Information:
                 matrix[a, b] = 1
                 generator[level.columns, level.columns] = level.expanded(matrix)
                 generator[level.bends] *= 2
-                yield generator, not unscaled
+                yield generator, not flat
 
     def _stiffness(self, generator: Floats) -> float:
         """How much the species' law resists turning two factors' loadings."""

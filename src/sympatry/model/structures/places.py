@@ -19,7 +19,8 @@ from sympatry.model.structures.base import Entries, Kriging, Parameter, Structur
 from sympatry.numerics.batched import triangle
 from sympatry.numerics.vecchia import Regressions, coarse_to_fine, correlations, nearest_later
 
-MOST_EXACT, NEIGHBOURS = 80, 10
+MOST_EXACT = 80
+NEIGHBOURS = (10, 20, 25)  # for each kernel, since a smoother one reaches past its nearest places
 _MOST_EXACT_CROSSED, _MOST_NEIGHBOURS, _MOST_DENSE = 20, 60, 1500
 _KERNELS = ("exponential", "matern32", "matern52")
 _NUGGETS = (1e-8, 1e-5, 1e-4)  # smooth kernels make close places all but collinear
@@ -52,7 +53,7 @@ class GaussianProcess(Structure):
         self.points, size = self._points(self.coordinates), len(coordinates)
         self.units = [", ".join(map(label, place)) for place in self.coordinates.tolist()]
         self.incomplete = size > (MOST_EXACT if alone else _MOST_EXACT_CROSSED) if count is None else count < size - 1
-        self.neighbours = int(count or NEIGHBOURS) if self.incomplete else size
+        self.neighbours = min(int(count or NEIGHBOURS[self.smoothness]), size - 1) if self.incomplete else size
         if self.neighbours > (_MOST_NEIGHBOURS if self.incomplete else _MOST_DENSE):
             raise SympatryError(
                 f"{term.label} may have up to {_MOST_NEIGHBOURS} neighbours; or all, with up to {_MOST_DENSE} places."
