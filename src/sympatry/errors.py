@@ -1,5 +1,6 @@
 """The errors and warnings that users see, and the phrases they are built from."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -22,6 +23,18 @@ def within(noun: str, name: str) -> Iterator[None]:
         if not name:
             raise
         raise SympatryError(f"In the {noun} {name!r}: {error}") from error
+
+
+@contextmanager
+def from_extra(extra: str) -> Iterator[None]:
+    """Around the import of an optional dependency. The command names this Python, whose pip may not be on the PATH."""
+    try:
+        yield
+    except ImportError as error:
+        raise SympatryError(
+            f"This needs the package {error.name}, from the extra {extra!r}. Install it with: "
+            f'{sys.executable} -m pip install "sympatry[{extra}]"'
+        ) from error
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -9,13 +9,11 @@ import pandas as pd
 from sympatry.api import Model
 from sympatry.arrays import Floats
 from sympatry.data.survey import read_survey
-from sympatry.errors import SympatryError
+from sympatry.errors import SympatryError, from_extra
 
-try:
+with from_extra("sklearn"):
     from sklearn.base import BaseEstimator, RegressorMixin
     from sklearn.utils.validation import check_is_fitted
-except ImportError as error:
-    raise SympatryError('Regressor needs scikit-learn. Install it with: pip install "sympatry[sklearn]"') from error
 
 _RESPONSE = "response_"
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeVar
 
-from sympatry.errors import SympatryError
+from sympatry.errors import SympatryError, from_extra
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -67,10 +67,8 @@ def cluster(scheduler: str | None) -> Iterator[None]:
         return
     from joblib import parallel_config
 
-    try:
+    with from_extra("dask"):
         from distributed import Client
-    except ImportError as error:
-        raise SympatryError('A cluster needs Dask. Install sympatry with the extra: pip install ".[dask]"') from error
     try:
         client = Client(scheduler, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:

@@ -142,7 +142,7 @@ def test_mistakes_in_rasters(tmp_path, cells, monkeypatch):
         with pytest.raises(sy.SympatryError, match=message):
             fit.predict_raster(source, whole)
     monkeypatch.setitem(sys.modules, "rioxarray", None)
-    with pytest.raises(sy.SympatryError, match=r'pip install "sympatry\[raster\]"'):
+    with pytest.raises(sy.SympatryError, match=r'-m pip install "sympatry\[raster\]"'):
         fit.predict_raster(first, whole)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from sympatry.data.ids import id_column, indexed
-from sympatry.errors import SympatryError, listing
+from sympatry.errors import SympatryError, from_extra, listing
 
 _FILES = (".shp", ".gpkg", ".geojson")
 
@@ -25,10 +25,8 @@ def polygons_in(source: object) -> Any:
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise SympatryError(f"Cannot read polygons from {str(path)!r}: there is no such file.")
-    try:
+    with from_extra("polygons"):
         import geopandas
-    except ImportError as error:
-        raise SympatryError('Polygons need geopandas. In the checkout, run: pip install ".[polygons]"') from error
     try:
         return geopandas.read_file(path)
     except (OSError, RuntimeError) as error:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from sympatry.errors import SympatryError, listing, suggestion
+from sympatry.errors import SympatryError, from_extra, listing, suggestion
 from sympatry.files import replacing
 
 File: TypeAlias = str | PathLike[str]
@@ -89,11 +89,9 @@ class Rasters:
 @contextmanager
 def open_rasters(source: RasterSource, names: Iterable[str], optional: Iterable[str] = ()) -> Iterator[Rasters]:
     """The bands with these names, and those of the `optional` ones that there are."""
-    try:
+    with from_extra("raster"):
         import rasterio
         import rioxarray  # noqa: F401  (it also gives arrays their .rio)
-    except ImportError as error:
-        raise SympatryError('Rasters need rioxarray. Install it with: pip install "sympatry[raster]"') from error
 
     with rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES), ExitStack() as opened:
         found, files = [], []

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from sympatry.families.occupancy import OccupancyLaw
 from sympatry.formula import Design, RandomTerm, describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
+from sympatry.model.specification import Specification
 from sympatry.results import two_parts
 from sympatry.results.answers import CommunityAnswers
 from sympatry.results.community_fields import field_names
@@ -23,16 +24,13 @@ from sympatry.results.community_terms import Effect, supported_variance, term_ef
 from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
 from sympatry.results.stored_neighbours import with_neighbours
 
-if TYPE_CHECKING:
-    from sympatry.api import Model
-
 _STATED = ("traits", "presence", "visits", "detection")
 
 
 class CommunityResult(CommunityStructure, CommunityAnswers):
     setup: CommunitySetup
 
-    def describe(self, model: "Model", setup: CommunitySetup) -> None:
+    def describe(self, model: Specification, setup: CommunitySetup) -> None:
         """Name the quantities that both engines report."""
         self.model, self.setup, self.family = model, setup, setup.family
         specific = setup.terms[: setup.specific]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from sympatry.families import Law
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.lattice import along_nodes
 from sympatry.model.rows import Rows
+from sympatry.model.specification import Specification
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.community import CommunityResult
 from sympatry.results.community_central import central_moments
@@ -36,15 +37,12 @@ from sympatry.results.estimated import NORMAL_DRAWS, Estimated, wald
 from sympatry.results.family_parameters import theta_draws
 from sympatry.results.storage import Stored, unlabelled
 
-if TYPE_CHECKING:
-    from sympatry.api import Model
-
 _BESIDE_PARTS, _OWN_BESIDE_PARTS = ("theta_information", "theta_variance"), ("sd_precision", "sd_variance")
 _UNBOUNDED_SE = 20.0  # on the working scale; a finite estimate's is rarely above 3
 
 
 class CommunityFit(CommunityResult, Estimated):
-    def __init__(self, model: "Model", setup: CommunitySetup, method: str, optimum: Optimum) -> None:
+    def __init__(self, model: Specification, setup: CommunitySetup, method: str, optimum: Optimum) -> None:
         self.describe(model, setup)
         self.method, self.optimum, self.converged = method, optimum, optimum.converged
         self.parameter_count = parameter_count(setup.community)
@@ -55,7 +53,7 @@ class CommunityFit(CommunityResult, Estimated):
         """The species with a coefficient that the data do not keep finite."""
 
     @classmethod
-    def of(cls, model: "Model", setup: CommunitySetup, method: str) -> "CommunityFit":
+    def of(cls, model: Specification, setup: CommunitySetup, method: str) -> "CommunityFit":
         probit = setup.family.name == "binomial" and setup.family.link.name == "probit"
         if method == "classic" and not probit and setup.family.name not in ("poisson", "gaussian"):
             raise SympatryError("method='classic' is a bound for the probit link. Use link='probit', or leave it out.")
@@ -198,7 +196,7 @@ class CommunityFit(CommunityResult, Estimated):
         return self.store("community fit", facts, groups)
 
     @classmethod
-    def restore(cls, model: "Model", setup: CommunitySetup, stored: Stored) -> "CommunityFit":
+    def restore(cls, model: Specification, setup: CommunitySetup, stored: Stored) -> "CommunityFit":
         facts, arrays = stored.facts, stored.arrays("working")
         integrator = Integrator(setup.community, facts["classic"], arrays.pop("nodes"))
         state = blank(setup.community)

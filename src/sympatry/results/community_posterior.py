@@ -1,7 +1,6 @@
 """A community sampled by MCMC."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,14 +9,12 @@ from sympatry.engines.mcmc.community import CommunityChain, Groundwork
 from sympatry.engines.mcmc.diagnostics import ess_and_rhat
 from sympatry.engines.mcmc.runner import Draws, Run, run_chains
 from sympatry.model.community_setup import CommunitySetup
+from sympatry.model.specification import Specification
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.community import CommunityResult
 from sympatry.results.community_estimates import on_users_scale
 from sympatry.results.sampled import Sampled
 from sympatry.results.storage import Stored
-
-if TYPE_CHECKING:
-    from sympatry.api import Model
 
 MOST_PAIRS = 2000
 
@@ -33,14 +30,14 @@ def _pairs(species: int) -> tuple[Ints, Ints]:
 class CommunityPosterior(CommunityResult, Sampled):
     most_predicting = 1000
 
-    def __init__(self, model: "Model", setup: CommunitySetup, chains: Draws, run: Run, thin: int) -> None:
+    def __init__(self, model: Specification, setup: CommunitySetup, chains: Draws, run: Run, thin: int) -> None:
         self.describe(model, setup)
         self.keep(chains, run, thin)
         identified = ("beta", "gamma", "V", "parameters", "latent_variance", "implied_")
         self.monitored = tuple(name for name in chains if name.startswith(identified))
 
     @classmethod
-    def of(cls, model: "Model", setup: CommunitySetup, run: Run) -> "CommunityPosterior":
+    def of(cls, model: Specification, setup: CommunitySetup, run: Run) -> "CommunityPosterior":
         def judge(working: Draws, thin: int) -> CommunityPosterior:
             return cls(model, setup, on_users_scale(setup, working), run, thin)
 
@@ -85,5 +82,5 @@ class CommunityPosterior(CommunityResult, Sampled):
         return self.store("community posterior", self.run_facts(), {"posterior": self.stored_draws()})
 
     @classmethod
-    def restore(cls, model: "Model", setup: CommunitySetup, stored: Stored) -> "CommunityPosterior":
+    def restore(cls, model: Specification, setup: CommunitySetup, stored: Stored) -> "CommunityPosterior":
         return cls(model, setup, stored.arrays("posterior"), Run(**stored.facts["run"]), stored.facts["thin"])

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.formula import Design, RandomTerm, describe_columns
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.rows import Rows
+from sympatry.model.specification import Specification
 from sympatry.model.structures.areas import Areal
 from sympatry.model.structures.groups import Groups
 from sympatry.results.answers import Answers
@@ -28,16 +29,13 @@ from sympatry.results.storage import Labelled, Stored, used_columns
 from sympatry.results.stored_neighbours import with_neighbours
 from sympatry.results.targets import find_target
 
-if TYPE_CHECKING:
-    from sympatry.api import Model
-
 
 class HierarchyResult(Answers):
     setup: HierarchySetup
     bayesian: bool
     draws_new_units = True
 
-    def describe(self, model: "Model", setup: HierarchySetup) -> None:
+    def describe(self, model: Specification, setup: HierarchySetup) -> None:
         self.model, self.setup, self.family = model, setup, setup.observations.family
         self.labels = {"response": [setup.response.name], "term": setup.terms}
         self.labels["parameter"] = [parameter.name for parameter in setup.parameters]
@@ -51,7 +49,7 @@ class HierarchyResult(Answers):
     def fit_description(self) -> list[str]: ...
 
     @abstractmethod
-    def _fit_again(self, model: "Model", setup: HierarchySetup) -> "HierarchyResult": ...
+    def _fit_again(self, model: Specification, setup: HierarchySetup) -> "HierarchyResult": ...
 
     @abstractmethod
     def derived(self, function: Callable[[Floats], Floats]) -> Floats:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
@@ -16,14 +15,12 @@ from sympatry.errors import SympatryError, listing
 from sympatry.families import Law
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.rows import Rows
+from sympatry.model.specification import Specification
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.estimated import NORMAL_DRAWS, Estimated, Z, limited_wald, wald
 from sympatry.results.family_parameters import with_limits
 from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.storage import Labelled, Stored
-
-if TYPE_CHECKING:
-    from sympatry.api import Model
 
 _SUSPECT_SE = 30.0  # of a whitened coefficient; it sends a fit to the exact test of separation
 _MOST_DRAWN = 2e7  # latent values, over all draws
@@ -33,14 +30,14 @@ _STEP = 1e-5
 class HierarchyFit(HierarchyResult, Estimated):
     bayesian = False
 
-    def __init__(self, model: "Model", setup: HierarchySetup, method: str) -> None:
+    def __init__(self, model: Specification, setup: HierarchySetup, method: str) -> None:
         self.describe(model, setup)
         self.method = method
         self.parameter_count = self.hierarchy.size + len(self.hierarchy.hyperparameters.free)
         self.unbounded: list[str] = []
 
     @classmethod
-    def of(cls, model: "Model", setup: HierarchySetup, method: str) -> "HierarchyFit":
+    def of(cls, model: Specification, setup: HierarchySetup, method: str) -> "HierarchyFit":
         if method == "reml" and not model.law.is_normal:
             raise SympatryError("method='reml' is for a Gaussian response. Leave method out.")
         fit = cls(model, setup, method)
@@ -107,7 +104,7 @@ class HierarchyFit(HierarchyResult, Estimated):
         estimate, se = self._delta(function)
         return limited_wald(estimate, se, np.zeros_like(se), np.ones_like(se))
 
-    def _fit_again(self, model: "Model", setup: HierarchySetup) -> "HierarchyFit":
+    def _fit_again(self, model: Specification, setup: HierarchySetup) -> "HierarchyFit":
         return self.of(model, setup, self.method)
 
     def _marginal(self) -> tuple[float, str]:
@@ -193,7 +190,7 @@ class HierarchyFit(HierarchyResult, Estimated):
         return self.store("one-response fit", facts, {"estimates": self.stored_estimates(), "working": working})
 
     @classmethod
-    def restore(cls, model: "Model", setup: HierarchySetup, stored: Stored) -> "HierarchyFit":
+    def restore(cls, model: Specification, setup: HierarchySetup, stored: Stored) -> "HierarchyFit":
         facts, working = stored.facts, stored.arrays("working")
         fit = cls(model, setup, facts["method"])
         fit.bound, fit.converged, fit.unbounded = facts["bound"], facts["converged"], facts["unbounded"]

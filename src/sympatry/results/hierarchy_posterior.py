@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,13 +10,11 @@ from sympatry.engines.mcmc.diagnostics import ess_and_rhat
 from sympatry.engines.mcmc.hierarchy import Groundwork, HierarchyChain
 from sympatry.engines.mcmc.runner import Draws, Run, run_chains
 from sympatry.model.hierarchy_setup import HierarchySetup
+from sympatry.model.specification import Specification
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.sampled import Sampled, summarise
 from sympatry.results.storage import Stored
-
-if TYPE_CHECKING:
-    from sympatry.api import Model
 
 MOST_MONITORED = 100
 """Of each term's effects. They are drawn together, so a sample of them shows how all mix."""
@@ -28,12 +25,12 @@ class HierarchyPosterior(HierarchyResult, Sampled):
     most_predicting = 4000
     monitored = ("beta", "parameters")
 
-    def __init__(self, model: "Model", setup: HierarchySetup, chains: Draws, run: Run, thin: int) -> None:
+    def __init__(self, model: Specification, setup: HierarchySetup, chains: Draws, run: Run, thin: int) -> None:
         self.describe(model, setup)
         self.keep(chains, run, thin)
 
     @classmethod
-    def of(cls, model: "Model", setup: HierarchySetup, run: Run) -> "HierarchyPosterior":
+    def of(cls, model: Specification, setup: HierarchySetup, run: Run) -> "HierarchyPosterior":
         def judge(working: Draws, thin: int) -> HierarchyPosterior:
             return cls(model, setup, working | {"beta": setup.coefficients(working["beta"][:, :, None])}, run, thin)
 
@@ -41,7 +38,7 @@ class HierarchyPosterior(HierarchyResult, Sampled):
         with one_blas_thread():
             return run_chains(run, partial(HierarchyChain, Groundwork(setup.hierarchy(bayesian=True))), judge)
 
-    def _fit_again(self, model: "Model", setup: HierarchySetup) -> "HierarchyPosterior":
+    def _fit_again(self, model: Specification, setup: HierarchySetup) -> "HierarchyPosterior":
         return self.of(model, setup, self.run)
 
     def _monitors(self) -> list[tuple[str, list[str], Floats]]:
@@ -69,5 +66,5 @@ class HierarchyPosterior(HierarchyResult, Sampled):
         return self.store("one-response posterior", self.run_facts(), {"posterior": self.stored_draws()})
 
     @classmethod
-    def restore(cls, model: "Model", setup: HierarchySetup, stored: Stored) -> "HierarchyPosterior":
+    def restore(cls, model: Specification, setup: HierarchySetup, stored: Stored) -> "HierarchyPosterior":
         return cls(model, setup, stored.arrays("posterior"), Run(**stored.facts["run"]), stored.facts["thin"])

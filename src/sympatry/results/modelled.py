@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,14 @@ from sympatry.arrays import Floats
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.families import Law
 from sympatry.model.rows import Rows
+from sympatry.model.specification import Specification
 from sympatry.results.base import Result
-
-if TYPE_CHECKING:
-    from sympatry.api import Model
 
 COLUMNS = ["estimate", "se", "lower", "upper", "ess", "rhat"]
 
 
 class Modelled(Result):
-    model: "Model"
+    model: Specification
     setup: Any
     labels: dict[str, list[Any]]
     """The labels along each named dimension."""

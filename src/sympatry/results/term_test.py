@@ -71,10 +71,15 @@ class _Part(NamedTuple):
 
 
 def terms_with(terms: FixedTerms, name: str) -> list[str]:
-    """The terms that read this covariate; or this term, and the interactions that contain it."""
+    """The terms that read this covariate; or this term, and the interactions that contain it.
+
+    A column stands for any coding of it, so a:b finds a:C(b, ref="before") and poly(a, 2):b.
+    """
     wanted = set("".join(str(name).split()).split(":"))
     return [
-        term for term, (reads, _) in terms.items() if name in reads or wanted <= set("".join(term.split()).split(":"))
+        term
+        for term, (reads, _) in terms.items()
+        if name in reads or wanted <= {"".join(part.split()) for part in (*reads, *term.split(":"))}
     ]
 
 

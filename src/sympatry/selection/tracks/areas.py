@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sympatry.errors import SympatryError
+from sympatry.errors import SympatryError, from_extra
 
 _MOST_AT_ONCE = 10**6
 
 
 def _shapely() -> Any:
-    try:
+    with from_extra("polygons"):
         import shapely
-    except ImportError as error:
-        raise SympatryError('Polygons need shapely. Install it with: pip install "sympatry[polygons]"') from error
     return shapely
 
 
