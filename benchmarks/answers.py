@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 
 from harness import DATA, cpu_seconds, has_r, run_r, show
 
@@ -19,6 +20,11 @@ from community import CASES
 import sympatry as sy
 
 DRAWS = 500
+
+
+def once(function):
+    start = time.process_time()
+    return function(), time.process_time() - start
 
 
 def birds():
@@ -86,21 +92,16 @@ def memory():
 
 
 def folds():
+    """Sampling is timed once, after a short run that compiles."""
     for name, case in CASES.items():
         survey = case.read()
         model = case.model(f"latent(2, by={case.group})" if case.group else "latent(2)")
-        runs = {
-            "fit": lambda m=model, s=survey: m.fit(s),
-            "sample": lambda m=model, s=survey: m.sample(s, seed=1, jobs=1),
-        }
-        for method, run in runs.items():
-            if method == "fit" or "--fits" not in sys.argv:
-                result, once = cpu_seconds(run, 3 if method == "fit" else 1)
-                checked = cpu_seconds(
-                    lambda r=result, c=case: sy.cross_validate(r, 5, c.group, jobs=1).scores(),
-                    3 if method == "fit" else 1,
-                )[1]
-                yield {"data": name, "method": method, "once": once, "5 folds": checked, "ratio": checked / once}
+        model.sample(survey, chains=1, draws=2, warmup=2).predict(survey.sites)
+        for method, run in {"fit": model.fit, "sample": partial(model.sample, seed=1, jobs=1)}.items():
+            timed = cpu_seconds if method == "fit" else once
+            result, whole = timed(partial(run, survey))
+            checked = timed(lambda one=result, by=case.group: sy.cross_validate(one, 5, by, jobs=1).scores())[1]
+            yield {"data": name, "method": method, "once": whole, "5 folds": checked, "ratio": checked / whole}
 
 
 def others():

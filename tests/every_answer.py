@@ -15,7 +15,8 @@ def finite(table):
 
 
 def predictions(result, new):
-    amounts, y = not result.family.has_units, result.observed()
+    amounts, y = result.has_absences, result.observed()
+    assert amounts or not (y == 0).any().all()
     expected = finite(result.predict(new))
     for type in ("expected", "link", "observation"):
         table = finite(result.predict(new, type, 0.9))
@@ -58,10 +59,10 @@ def community(result, new):
     given = y.iloc[: len(new), 1:].set_axis(new.index)
     finite(result.predict(new, "observation", 0.9, given=given))
     finite(result.predict(new, "observation", 0.9, given=given, of="total"))
-    if not result.family.has_units:
+    if result.has_absences:
         pairs = finite(result.cooccurrence(new))
         assert (pairs <= np.diag(pairs) + 1e-9).all(axis=None)
-        finite(result.predict(new, of="traits"))
+        finite(result.predict(new, "observation", 0.5, of="traits"))
     finite(result.association_pairs(kind="environmental"))
     if result.model.traits:
         assert finite(result.trait_shares())["estimate"].between(0, 1).all()

@@ -176,6 +176,15 @@ def test_moran_s_i_follows_its_definition_and_finds_a_missing_trend():
     assert [table["z"][1:].mean(), table["z"][1:].std()] == pytest.approx([0, 1], abs=0.15)
 
 
+def test_a_sur_has_moran_s_i_and_a_likelihood_ratio():
+    rng = np.random.default_rng(0)
+    plots = pd.DataFrame(rng.random((150, 3)), columns=["x", "y", "height"])
+    plots = plots.assign(a=np.sin(6 * plots["x"]) + rng.normal(0, 0.5, 150), b=plots["height"] + rng.normal(size=150))
+    small, large = (sy.SUR({"a": "a ~ height", "b": f"b ~ height{more}"}).fit(plots) for more in ("", " + x"))
+    assert (small.moran()["p_adjusted"] < 0.01).tolist() == [True, False]
+    assert sy.likelihood_ratio(small, large)["df"].item() == 1
+
+
 def test_blocks_are_compact_and_conditional_power_is_higher():
     survey = simulate("probit", species=30, rows=240).survey
     rng = np.random.default_rng(0)

@@ -26,6 +26,7 @@ TERMS = [
     "latent(1, on=w + east, residual=FALSE)",
     "latent(by=rw(year))",
     "shared(bym2(group))",
+    "shared(ar1(year, by=group))",
     "shared(C(visit))",
     "shared(1 + w | group)",
     "(1 + x | group)",

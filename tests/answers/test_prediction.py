@@ -7,6 +7,7 @@ from scipy import special, stats
 from simulation import KINDS, law, simulate
 
 import sympatry as sy
+from sympatry.results.criteria import log_likelihoods
 
 pytestmark = pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning")
 NEW = pd.DataFrame({"x": [2.0, 4.0, 3.0], "zone": ["wet", "dry", "wet"], "effort": [1.0, 2.0, 0.5]})
@@ -93,6 +94,25 @@ def test_species_seen_elsewhere_in_a_new_group_inform_its_other_rows():
         means.append(mean.ravel()[~seen] + covariance[~seen][:, seen] @ gain)
     found = post.predict(new, given=pd.DataFrame(y, columns=post.responses)).to_numpy().ravel()[~seen]
     assert found == pytest.approx(np.mean(means, 0), abs=1e-6)
+
+
+def test_a_quadratic_term_is_integrated_over_new_units():
+    rng, optima = np.random.default_rng(0), np.linspace(-1.2, 1.2, 6)
+    y = rng.poisson(np.exp(2.5 - 1.5 * (rng.normal(size=(150, 1)) - optima) ** 2))
+    survey = sy.read_survey(pd.DataFrame(y).add_prefix("sp").rename_axis("site"))
+    post = sy.Model("~ 1 + latent(1, quadratic=TRUE)", "poisson").sample(survey, 2, 10, 60, seed=1, jobs=1)
+    z = np.linspace(-6, 6, 2001)
+    eta = post.pooled("beta") + post.pooled("loadings") * z - post.pooled("further_0") * z**2
+    given = pd.DataFrame([[np.nan] * 6, [5, 9, np.nan, 2, np.nan, 0]], columns=post.responses)
+    logs = np.nan_to_num(stats.poisson.logpmf(given.to_numpy()[:, None, :, None], np.exp(eta)))
+    exact = (special.softmax(logs.sum(2, keepdims=True) - logs - z**2 / 2, axis=3) * np.exp(eta)).sum(3).mean(1)
+    assert post.predict(NEW[:1]).to_numpy() == pytest.approx(exact[:1], rel=0.02)
+    assert post.predict(NEW[:2], given=given).to_numpy() == pytest.approx(exact, rel=0.02)
+    assert post.model.fit(survey).predict(NEW[:1]).to_numpy()[0] == pytest.approx(y.mean(0), rel=0.3)
+
+    cells = stats.poisson.logpmf(y[:, None, :, None], np.exp(eta[..., ::4])).sum(2)
+    marginal = special.logsumexp(cells + special.log_softmax(-(z[::4] ** 2) / 2), axis=2)
+    assert log_likelihoods(post, None, 20)[0].to_numpy() == pytest.approx(marginal, abs=0.3)
 
 
 def test_a_given_table_is_matched_by_id_and_checked(probit):

@@ -54,7 +54,7 @@ def predictive_check(
     if not isinstance(result, Additive):
         raise SympatryError("A predictive check takes a fitted Model.")
     y = result.observed().to_numpy(float).T
-    seen, amounts = ~np.isnan(y), not result.family.has_units
+    seen, amounts = ~np.isnan(y), result.has_absences
     draws = int(np.clip(_MOST_CELLS // y.size, 40, 500)) if draws is None else draws
     rows = result.setup.training.as_new(*(k for k, term in enumerate(result.random) if not term.unit_columns))
     measure: Callable[[Floats, Mask, bool], dict[str, Floats]] = _of_cells

@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Mask
+from sympatry.arrays import Ints, Mask
 from sympatry.errors import SympatryError
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.parallel import run_all
 from sympatry.results.base import Result
 from sympatry.results.community_fit import CommunityFit
-from sympatry.results.community_fold import CommunityFold
+from sympatry.results.community_fold import FitFold, PosteriorFold
+from sympatry.results.community_posterior import CommunityPosterior
 from sympatry.results.sampled import Sampled
 from sympatry.sur.result import SURResult
 
@@ -42,10 +43,16 @@ def explaining_fold(name: str, fold: str) -> Iterator[None]:
         ) from error
 
 
+def _trained(result: Result, rows: Ints) -> Result:
+    if isinstance(result, CommunityFit):
+        return FitFold.started_from(result, rows)
+    return PosteriorFold.started_from(result, rows) if isinstance(result, CommunityPosterior) else result.refit(rows)
+
+
 def _without(result: Result, name: str, fold: str, held_out: Mask, conditional: bool) -> Refit:
     with explaining_fold(name, fold):
         started, kept = time.perf_counter(), np.flatnonzero(~held_out)
-        trained = CommunityFold.started_from(result, kept) if isinstance(result, CommunityFit) else result.refit(kept)
+        trained = _trained(result, kept)
         seconds = time.perf_counter() - started
         rows = result.table.iloc[held_out]
         transformed = trained.predict(rows, "link") if isinstance(trained, SURResult) else None

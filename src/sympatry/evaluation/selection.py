@@ -99,9 +99,9 @@ class SelectionEvaluation(Evaluation):
         folds = super().folds
         return None if folds is None or self._split is None else folds.where(self._split.index != SHARED)
 
-    def predictions(self, model: str | None = None) -> pd.DataFrame:
+    def predictions(self, model: str | None = None, power: str = "predictive") -> pd.DataFrame:
         """Each row's log w from the fit that did not see it. Shared available points have none."""
-        return super().predictions(model)
+        return super().predictions(model, power)
 
     def _samples(self, rows: Mask, scores: Floats) -> tuple[Floats, Floats]:
         used = self._judge.locations.used == 1

@@ -3,6 +3,8 @@
 Tails are taken in single precision, which is right to a millionth of the smaller of p and 1 - p.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sympatry.arrays import Floats
@@ -13,7 +15,7 @@ from sympatry.numerics.quadrature import nodes_needed, normal_rule
 
 @inlined
 def _normal_cdf(t: float) -> float:
-    single = np.float32(t)
+    single: Any = np.float32(t)
     tail = np.float64(mills_ratio(abs(single)) * exp(log_normal_density(single)))
     return select(t < 0, tail, 1 - tail)
 

@@ -65,7 +65,7 @@ def _ellipses(ax: Axes, table: pd.DataFrame, colour: str, alpha: float) -> None:
     """Each holds 95 % of a normal law."""
     a, b = table["se1"].to_numpy(), table["se2"].to_numpy()
     joint = table["cor1_2"].to_numpy() * a * b
-    variances, directions = np.linalg.eigh(np.moveaxis([[a**2, joint], [joint, b**2]], 2, 0))
+    variances, directions = np.linalg.eigh(np.array([[a**2, joint], [joint, b**2]]).T)
     sizes = 2 * np.sqrt(-2 * np.log(0.05) * np.maximum(variances, 0))
     angles = np.degrees(np.arctan2(directions[:, 1, 1], directions[:, 0, 1]))
     place: dict[str, Any] = {"units": "xy", "offsets": _plane(table), "offset_transform": ax.transData}
@@ -158,7 +158,12 @@ def _unit_levels(result: CommunityResult, position: int, column: str) -> Factor:
 
 
 def _sites(ax: Axes, points: Floats, levels: Factor | None) -> dict[str, Artist]:
-    style: dict[str, Any] = {"s": 12, "alpha": 0.5, "linewidths": 0, "rasterized": len(points) > 3000}
+    style: dict[str, Any] = {
+        "s": 12 if len(points) > 100 else 26,
+        "alpha": 0.5,
+        "linewidths": 0,
+        "rasterized": len(points) > 3000,
+    }
     if levels is None:
         return {"Sites": ax.scatter(points[:, 0], points[:, 1], color=BLUE, **style)}
     entries: dict[str, Artist] = {}

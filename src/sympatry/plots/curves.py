@@ -102,9 +102,8 @@ def gradient(
     if other and along[other[0]]:
         ax = _surface(table, x, other[0], title, ax)
     else:
-        ax = _lines(
-            table, x, *((other[0], list(table[other[0]].unique())) if other else ("response", named)), along[x], ax
-        )
+        key, shown = (other[0], list(table[other[0]].unique())) if other else ("response", named)
+        ax = _lines(table, x, key, shown, along[x], ax)
         ax.set_ylabel(title)
     footnote(ax, table.attrs["held"])
     return showing(ax, table)

@@ -55,7 +55,7 @@ def _paint(ax: Axes, x: Floats, y: Floats, values: Floats, colours: ScalarMappab
         "rasterized": len(values) > 1000,
     }
     ax.scatter(x[empty], y[empty], color=_EMPTY, **style)
-    ax.scatter(x[~empty], y[~empty], c=values[~empty], cmap=colours.cmap, norm=colours.norm, **style)
+    ax.scatter(x[~empty], y[~empty], c=colours.to_rgba(values[~empty]), **style)
 
 
 def map(
@@ -78,7 +78,7 @@ def map(
     x, y: the columns of coordinates, if they are not named as usual.
     """
     check_choice("show=", show, _SHOWN)
-    single = response is not None or len(result.responses) == 1 or result.family.has_units
+    single = response is not None or len(result.responses) == 1 or not result.has_absences
     of = of or ("species" if single else "richness")
     names, places = find_target(result, of, type).names, result.table if new is None else rows_of(new, result.table)
     response = names[0] if response is None else response
@@ -87,7 +87,7 @@ def map(
     interval = None if show == "estimate" else 0.95
     predicted = predict(result, None if new is None else places, type, interval, of=of, at=at, **options)
     if interval:
-        predicted = predicted["upper"] - predicted["lower"] if show == "width" else pd.DataFrame(predicted[show])
+        predicted = pd.DataFrame(predicted["upper"] - predicted["lower"] if show == "width" else predicted[show])
     return draw_map(result, places, predicted[response], of=of, type=type, show=show, x=x, y=y, at=at, ax=ax)
 
 

@@ -7,7 +7,7 @@ from sympatry.errors import check_choice
 from sympatry.plots.style import BLUE, GREY, LINE, axes, heat_map, legend, name_rows, room_for, showing
 from sympatry.results.community import CommunityResult
 
-_REACH = 4.0  # sds of the scores; an optimum beyond this is only a trend over the sites
+_REACH = 1.3  # times the farthest site; an optimum beyond this is only a trend over the sites
 
 
 def optima(result: CommunityResult, term: str | None = None, axis: str = "axis1", ax: Axes | None = None) -> Axes:
@@ -23,8 +23,10 @@ def optima(result: CommunityResult, term: str | None = None, axis: str = "axis1"
     interval = ax.hlines(rows, table["lower"], table["upper"], BLUE, linewidth=1.2)
     dots = ax.scatter(table["estimate"], rows, 16, BLUE, zorder=3)
     legend(ax, [("optimum", dots), ("95 % interval", interval), ("± tolerance", band)])
+    label = term or next(one.label for one in result.random if one.quadratic)
+    reach = _REACH * result.ordination(label).query("kind == 'site'")[axis].abs().max()
     name_rows(ax, table["response"].tolist())
-    ax.set(xlim=(-_REACH, _REACH), xlabel=f"Axis {axis.removeprefix('axis')}, in sds of the sites' scores")
+    ax.set(xlim=(-reach, reach), xlabel=f"Axis {axis.removeprefix('axis')} of the ordination")
     return showing(ax, table)
 
 

@@ -35,7 +35,7 @@ def draw_tree(ax: Axes, joins: Floats, order: Ints, gap: float) -> None:
         rows.append((rows[a] + rows[b]) / 2)
         ages.append(age)
     points = np.array(lines) * [-WIDTH / (max(ages) or 1), 1] - [gap, 0]
-    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)
+    inches = ax.figure.dpi_scale_trans + ScaledTranslation(0, 0, ax.transAxes)  # type: ignore[arg-type]
     place = blended_transform_factory(inches, ax.transData)
     ax.add_collection(
         LineCollection(list(points), colors="0.25", linewidths=0.7, transform=place, clip_on=False), False

@@ -24,7 +24,7 @@ def scrolling(rows: int) -> str:
 def data(result: Answers) -> Iterator[Section]:
     y, source = result.observed(), Columns(result.table)
     responses = pd.DataFrame({"response": y.columns, "observed rows": y.count().to_numpy()})
-    if not result.family.has_units:
+    if result.has_absences:
         responses["above zero"] = (y > 0).sum().to_numpy()
     responses = responses.assign(mean=y.mean().to_numpy(), smallest=y.min().to_numpy(), largest=y.max().to_numpy())
     numbers = {name: source.numbers(name) for name in needed(result) if not is_factor(result, name)}
@@ -61,7 +61,7 @@ def partition(result: Answers) -> Iterator[Section]:
 def curves(result: Answers) -> Iterator[Section]:
     names = [n for n in covariates(result) if not is_factor(result, n) or result.table[n].nunique() <= _MOST_LEVELS]
     several = len(result.responses) > 1
-    of = "species" if not several or result.family.has_units else "richness"
+    of = "richness" if several and result.has_absences else "species"
     charts = [Chart("", partial(result.plot.gradient, name, of=of)) for name in names[:_MOST_CURVES]]
     subject = "The expected number of species" if of == "richness" else "Expected values"
     text = f"{subject} as one covariate changes and the others are held fixed, with 95 % intervals for the mean."

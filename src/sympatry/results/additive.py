@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -66,6 +67,16 @@ class Additive(Modelled):
             design = rows.covariates.copy()
             design[:, first : first + local.shape[1]] = local
             yield slice(species, species + 1), design
+
+    @cached_property
+    def has_absences(self) -> bool:
+        """Whether every response is an amount that can be exactly zero, so that richness means something."""
+        law = self.law(self.setup.training)
+        if any(family.has_units for family in law.family.each(len(self.responses))):
+            return False
+        with np.errstate(all="ignore"):
+            chances = law.presence(np.full((1, len(self.responses), len(self.table)), -8.0))
+        return self.family.has_parts or bool((chances < 1 - 1e-9).any(2).all())
 
     def can_forget(self, position: int) -> bool:
         """Whether `Rows.as_new` gives the term's fitted units the law that they would have without their own rows."""

@@ -19,9 +19,10 @@ from sympatry.numerics.quadrature import normal_rule
 from sympatry.numerics.sparse import Factor, analyse, selected_inverse, sparing_order
 from sympatry.results.additive import Additive
 from sympatry.results.community_terms import Effect
+from sympatry.results.unimodal import searched
 
 _MOST_STEPS, _NEAR = 50, 0.3  # Newton's steps end when all are under this many posterior sds
-_TINY = 1e-150
+_LONGEST_MOVE, _TINY = 0.2, 1e-150
 
 
 def linked_rows(rows: Rows) -> Ints:
@@ -57,7 +58,7 @@ class _System:
         self.own = [k for k, effect in enumerate(effects) if new[k] and not effect.factors]
         self.slots: list[Ints] = []
         """The unknown (1 or species, rows) of each cell."""
-        homes = []
+        homes: list[Ints] = []
         for k in self.common + self.own:
             _, first, units = np.unique(effects[k].units, return_index=True, return_inverse=True)
             for copies in [1] * effects[k].factors or [species]:
@@ -101,24 +102,21 @@ class _System:
         for (a, b), shape in zip(self.pairs, self.shapes, strict=True):
             places = self.places[start : (start := start + shape[0] * shape[1])].reshape(shape)
             variance = variance + slopes[a] * (slopes[b] * (self.covariances[:, places] * (1 + (a != b))))
-        return np.maximum(variance, _TINY)
+        return np.asarray(np.maximum(variance, _TINY))
 
-    def linearised(self, effects: list[Effect], fixed: Floats, solved: bool) -> tuple[Floats, list[Floats], Floats]:
-        """eta at zero, its slope in each slot, and the variance that a quadratic term has beyond that line."""
-        base, slopes, beyond, slot = fixed, [], np.zeros(1), 0
+    def factors_of(self, effects: list[Effect]) -> dict[int, Floats]:
+        """The means of each common term's z, as last solved: (draws, factors, rows)."""
+        ends = np.cumsum([effects[k].factors for k in self.common])
+        terms = zip(self.common, ends, strict=True)
+        return {k: self.means[:, np.concatenate(self.slots[end - effects[k].factors : end])] for k, end in terms}
+
+    def linearised(self, effects: list[Effect], fixed: Floats, z: dict[int, Floats]) -> tuple[Floats, list[Floats]]:
+        """eta at zero and its slope in each slot, along the tangent at z. Only a quadratic term needs a z."""
+        base, slopes = fixed + sum(one.mean() for k, one in enumerate(effects) if k not in self.common), []
         for k in self.common:
-            effect = effects[k]
-            unknowns = np.concatenate(self.slots[slot : (slot := slot + effect.factors)])
-            curved = effect.quadratic and solved
-            z = self.means[:, unknowns] if curved else np.zeros(1)
-            slopes += list(np.moveaxis(slope := effect.slopes(z), 2, 0))
-            base = base + effect.at(z) - ((slope * z[:, None]).sum(2) if curved else 0)
-            if effect.quadratic:
-                left = effect.sds**2 * (self.covariances[:, self.diagonal[unknowns]] if curved else 1)
-                bends = effect.loadings[..., effect.factors :]
-                base, beyond = base - bends @ left, beyond + 2 * bends**2 @ left**2
-        rest = sum(effect.mean() for k, effect in enumerate(effects) if k not in self.common)
-        return base + rest, slopes + [np.sqrt(effects[k].own_variance) for k in self.own], beyond
+            slopes += list(np.moveaxis(slope := effects[k].slopes(z.get(k, np.zeros(1))), 2, 0))
+            base = base + effects[k].at(z.get(k, np.zeros(1))) - ((slope * z[k][:, None]).sum(2) if k in z else 0)
+        return base, slopes + [np.sqrt(effects[k].own_variance) for k in self.own]
 
 
 def _tilted(law: Law, y: Floats, eta: Floats, sd: Floats, slope: Floats, bend: Floats) -> tuple[Floats, Floats, Floats]:
@@ -157,10 +155,15 @@ class Conditioning:
     def _propagate(
         self, system: _System, law: Law, effects: list[Effect], fixed: Floats, rng: np.random.Generator | None
     ) -> Belief:
-        curved = any(effects[k].quadratic for k in system.common)
-        base, slopes, beyond = system.linearised(effects, fixed, False)
-        reach = np.sqrt(sum(slope**2 for slope in slopes) + beyond)
+        # A quadratic term's likelihood can have several peaks, so it starts from the best of many points.
+        level = fixed + sum(effect.mean() for effect in effects)
+        found = {k: searched(effects[k], law, self.y, level) for k in system.common if effects[k].quadratic}
+        curved = {k: z for k, (z, _) in found.items()}
+        base, slopes = system.linearised(effects, fixed, curved)
+        reach = np.sqrt(sum(slope**2 for slope in slopes))
         around = base if self.last is None else base + np.clip(self.last - base, -4 * reach, 4 * reach)
+        if curved:
+            around = level + sum(effects[k].at(z) - effects[k].mean() for k, z in curved.items())
         for _ in range(_MOST_STEPS):
             _, score, curvature = law.slopes(self.y, around)
             precision = np.where(self.seen, np.clip(curvature, 0, 1e12 / reach**2), 0)
@@ -171,8 +174,10 @@ class Conditioning:
             if (step**2 <= _NEAR**2 * variance + 1e-20 * around**2).all():
                 break
             around = around + np.clip(step, -reach, reach)
-            if curved:
-                base, slopes, beyond = system.linearised(effects, fixed, True)
+            if curved:  # a tangent holds only nearby, so z moves part of the way
+                solved = system.factors_of(effects)
+                curved = {k: z + np.clip((solved[k] - z) / 2, -_LONGEST_MOVE, _LONGEST_MOVE) for k, z in curved.items()}
+                base, slopes = system.linearised(effects, fixed, curved)
         informed = self.seen & (variance > 1e-12 * np.minimum(1, base**2 + _TINY))
         for sweep in range(self.sweeps + 1):
             sd = np.sqrt(variance)
@@ -189,9 +194,12 @@ class Conditioning:
             mean, variance = system.moved(slopes, system.means), system.variance(slopes)
         self.last = (base + mean).mean(0)
         evidence = system.volumes + (log_ratio - mean * (pull - precision * mean / 2)).sum(1, where=self.seen)
+        if found and sum(self.new) == 1:  # the points count every peak, where they can
+            ((_, by_points),) = found.values()
+            evidence = np.where(np.isnan(by_points), evidence, by_points)
         kept = np.maximum(1 - precision * variance, 1e-9)
         drawn = None
         if rng is not None:
             noise = np.array([factor.colour(rng.standard_normal(system.size)) for factor in system.factors])
-            drawn = base + mean + system.moved(slopes, noise) + np.sqrt(beyond) * rng.standard_normal(base.shape)
-        return Belief(base + (mean - pull * variance) / kept, variance / kept + beyond, evidence, drawn)
+            drawn = base + mean + system.moved(slopes, noise)
+        return Belief(base + (mean - pull * variance) / kept, variance / kept, evidence, drawn)

@@ -94,6 +94,8 @@ def _integrated(result: Additive, index: Ints, by: str | None) -> list[int]:
 
 def log_likelihoods(result: Additive, by: str | None, draws: int) -> tuple[pd.DataFrame, list[str]]:
     """Observed units by draws, and the terms that are integrated out."""
+    if result.model.weights is not None and not result.family.has_units:
+        raise SympatryError("With weights=, a row is not one observation to leave out. Use cross_validate.")
     units = units_by(result.table, by)
     positions = _integrated(result, units.index, by)
     rows, y = result.setup.training.as_new(*positions), result.observed().to_numpy(float).T

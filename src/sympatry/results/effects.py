@@ -73,10 +73,10 @@ def _following(result: Additive, grid: pd.DataFrame, name: str) -> Any:
         values = Columns(result.table).numbers(name)
         return np.clip(wanted @ np.linalg.lstsq(fitted, values)[0], values.min(), values.max())
     # A level's share among the nearest rows: regression on indicators never chooses a level that lies between others.
-    codes, values = pd.factorize(cells)
+    codes, distinct = pd.factorize(cells)
     apart = ((wanted[:, None] - fitted) ** 2).sum(2)
     near = apart <= np.quantile(apart, 0.1, axis=1, keepdims=True, method="higher")
-    return values.take([np.bincount(codes[row]).argmax() for row in near])
+    return distinct.take([np.bincount(codes[row]).argmax() for row in near])
 
 
 def _completed(result: Additive, grid: pd.DataFrame, others: str, at: At) -> tuple[pd.DataFrame, str]:

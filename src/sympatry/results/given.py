@@ -16,7 +16,7 @@ from sympatry.results.additive import Additive
 def _ids(table: pd.DataFrame, column: object) -> "pd.Index[str] | None":
     """A table's ids, if it has any: that column, or an index that does not only count the rows."""
     if column is not None and column in table.columns:
-        return pd.Index(table[column].map(label))
+        return pd.Index([label(cell) for cell in Columns(table).cells(str(column))])
     counts = table.index.name is None and table.index.equals(pd.RangeIndex(len(table)))
     return None if counts else table.index.map(label)
 

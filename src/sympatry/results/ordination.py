@@ -41,7 +41,7 @@ def _error_columns(draws: Floats) -> dict[str, Floats]:
 
 def _covariate_columns(table: pd.DataFrame, names: list[str]) -> dict[str, Floats]:
     """Numbers as they are, and a factor as an indicator of each level."""
-    columns = {}
+    columns: dict[str, Floats] = {}
     for name in names:
         values = Columns(table, "site").read(name)
         if isinstance(values, Factor):

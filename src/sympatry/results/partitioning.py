@@ -56,7 +56,7 @@ def left_of(columns: Floats, others: Floats) -> Floats:
 
 def root_of(columns: Floats) -> Floats:
     """R such that the variance of `columns @ b` over the rows is |R b|², for centred columns."""
-    return np.linalg.qr(columns, mode="r") / np.sqrt(len(columns))
+    return np.asarray(np.linalg.qr(columns, mode="r") / np.sqrt(len(columns)))
 
 
 def centred(design: Floats) -> Floats:

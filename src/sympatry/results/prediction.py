@@ -21,6 +21,7 @@ from sympatry.model.rows import Rows
 from sympatry.numerics.chances import add_chances
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.parallel import run_each
+from sympatry.results import unimodal
 from sympatry.results.additive import Additive
 from sympatry.results.conditioning import Belief, Conditioning, linked_rows
 from sympatry.results.estimated import Estimated
@@ -70,11 +71,13 @@ class _Mean:
 
     def add(self, law: Law, eta: Floats, variance: Floats, exact: bool = False) -> Floats:
         """Returns the draws' values, which may take the place of eta in memory."""
+        if exact or not self.quick:
+            return self.add_values(self.target.expected(law, eta, variance))
         self.count += len(eta)
-        if self.quick and not exact:
-            return add_chances(law.family.link.name, eta, variance, self.total)
-        values = self.target.expected(law, eta, variance)
-        self.total += values.sum(0)
+        return add_chances(law.family.link.name, eta, variance, self.total)
+
+    def add_values(self, values: Floats) -> Floats:
+        self.total, self.count = self.total + values.sum(0), self.count + len(values)
         if self.capped.any():
             self.logs += np.log(np.maximum(values, 1e-300)).sum(0)
         return values
@@ -114,6 +117,20 @@ class Predictor:
             return self.target.observed(law.draw(rng, eta))
         return self.target.expected(law, eta, np.zeros(1))
 
+    def _curved(self, rows: Rows, y: Floats | None, rng: np.random.Generator | None) -> tuple[Floats, Floats]:
+        result, target, rng = self.result, self.target, rng or np.random.default_rng(0)
+        mean, drawn = _Mean(target, rows, result.law(rows)), []
+        for batch in result.batches(rows, result.some_draws(unimodal.DRAWS)):
+            values, eta = unimodal.over_points(result, target, rows, batch, y, rng)
+            mean.add_values(values)
+            drawn.append(
+                target.observed(result.law(rows, batch).draw(rng, eta)) if target.type == "observation" else values
+            )
+        if target.type == "observation" and y is None:  # simulated data sets need no points, so all draws can serve
+            pairs = (drawn_with_law(result, rows, batch, rng) for batch in result.batches(rows, result.some_draws()))
+            drawn = [target.observed(law.draw(rng, eta)) for eta, law in pairs]
+        return mean.value(), np.concatenate(drawn)
+
     def of_chunk(
         self, rows: Rows, y: Floats | None = None, rng: np.random.Generator | None = None
     ) -> tuple[Floats, Floats]:
@@ -125,6 +142,9 @@ class Predictor:
                 values = np.where(np.isnan(y), values, target.observed(y))
             return target.combine(values)
 
+        if unimodal.curved_terms(result, rows):
+            estimate, values = self._curved(rows, y, rng)
+            return combined(estimate), combined(values) if rng else np.empty(0)
         central = self._central(rows) if y is None else None
         if central is not None and rng is None:
             return combined(central), np.empty(0)
@@ -134,7 +154,10 @@ class Predictor:
         draws = result.some_draws(CONDITIONAL_DRAWS if condition else None)
         # The quick loop takes so little time a cell that larger batches pay, though they leave the cache.
         for batch in result.batches(rows, draws, 2**19 if mean.quick and not condition else 2**17):
-            law, belief = result.law(rows, batch), condition and condition(batch, None if target.of_each else single)
+            law, belief = (
+                result.law(rows, batch),
+                condition(batch, None if target.of_each else single) if condition else None,
+            )
             if single:
                 drawn.append(combined(self._one_unit(rows, batch, law, belief, single)))
             if central is None or not single:

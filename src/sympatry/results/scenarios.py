@@ -80,7 +80,7 @@ def typical_places(result: Additive) -> dict[str, Any]:
     }
     if not any(linked.values()):
         return {}
-    rows, draws, places = result.setup.training, result.some_draws(20), {}
+    rows, draws, places = result.setup.training, result.some_draws(20), dict[str, Any]()
     effects = result.term_effects(rows, draws)
     for k in (k for k, names in linked.items() if names):
         values = np.broadcast_to(effects[k].mean().mean(0), (len(result.responses), len(rows.offset)))

@@ -16,8 +16,10 @@ def limits(draws: Floats, coverage: float = 0.95) -> Floats:
     ordered = np.array(draws.reshape(len(draws), -1).T, order="C")
     ordered.sort()
     # A further draw falls between the k-th smallest and the k-th largest of n with chance 1 - 2k / (n + 1).
-    k = max(round((len(draws) + 1) * (1 - coverage) / 2), 1)
-    return np.array([ordered[:, k - 1], ordered[:, -k]]).reshape(2, *draws.shape[1:])
+    # Undefined draws, such as the mean trait of an empty site, are sorted last and do not count.
+    count = (~np.isnan(ordered)).sum(1) if np.isnan(ordered[:, -1]).any() else len(draws)
+    k, each = np.maximum(np.rint((count + 1) * (1 - coverage) / 2), 1).astype(int), np.arange(len(ordered))
+    return np.array([ordered[each, k - 1], ordered[each, count - k]]).reshape(2, *draws.shape[1:])
 
 
 def value_columns(draws: Floats, estimate: Floats | None = None, support: bool = False) -> dict[str, Floats]:

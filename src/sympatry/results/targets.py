@@ -71,10 +71,10 @@ def find_target(result: Additive, of: str, type: str) -> Target:
         return Target(of, type, result.responses, lambda values: values)
     if type == "link":
         raise SympatryError(f"Only species have a linear predictor. Leave type out for of={of!r}.")
-    if of != "total" and result.family.has_units:
-        raise SympatryError(
-            f"of={of!r} needs presences or amounts, but a {result.family.name} response can be negative."
-        )
+    if of in ("presence", "richness") and not result.has_absences:
+        raise SympatryError(f"of={of!r} needs a family in which a species can be absent, that is, exactly zero.")
+    if of == "traits" and any(family.has_units for family in result.family.each(len(result.responses))):
+        raise SympatryError("Traits are weighted by presences or amounts, but these responses can be negative.")
     if of == "presence":
         return Target(of, type, result.responses, lambda values: values)
     if of != "traits":

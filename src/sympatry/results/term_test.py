@@ -51,7 +51,10 @@ class TermTest:
         ]
         if len(self.by_species) > 1:
             leading = self.by_species.nlargest(10, "statistic")
-            lines += [f"{(self.by_species['p_adjusted'] <= 0.05).sum()} species have an adjusted p of at most 0.05", ""]
+            lines += [
+                f"Species with an adjusted p of at most 0.05: {(self.by_species['p_adjusted'] <= 0.05).sum()}",
+                "",
+            ]
             lines.append(leading.to_string(index=False, float_format="{:.4g}".format))
         return "\n".join(lines)
 
@@ -112,7 +115,7 @@ def _clusters(result: Additive, tested: Floats, by: str | None) -> tuple[str, In
         def holds_term(index: Ints) -> bool:
             """Whether some part of the term varies only between these groups."""
             means = np.column_stack([np.bincount(index, column) / np.bincount(index) for column in tested.T])
-            return basis_of(tested - means[index], scaled=False).shape[1] < tested.shape[1]
+            return bool(basis_of(tested - means[index], scaled=False).shape[1] < tested.shape[1])
 
         # A term that varies only between groups has them as its replicates, however few they are.
         options = {name: index for name, index in groupings.items() if holds_term(index)}
@@ -139,7 +142,7 @@ def _parts(result: Additive, term: str) -> tuple[list[str], list[_Part]]:
     if rows.presence:
         (amounts, presences), offset = plain_laws(law, y), rows.presence.offset
         halves = [(rows, *amounts, level), (rows.presence, *presences, 0 * level + offset - offset.mean())]
-    names, known, parts = [], [], []
+    names, known, parts = list[str](), list[str](), []
     for presence, (own, law, y, level) in enumerate(halves):
         terms, ordinated = result.fixed_terms(bool(presence)), own.covariates[:, :0]
         for on in (one.on for one in result.random if one.on):

@@ -11,12 +11,14 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints
 from sympatry.data.columns import Columns
+from sympatry.data.coordinates import usual_coordinates
 from sympatry.data.rasters import File, RasterSource
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, as_names
 from sympatry.errors import SympatryError, SympatryWarning, check_choice
 from sympatry.families import find_family
 from sympatry.results.base import Result, rows_of
+from sympatry.results.moran import moran_table
 from sympatry.results.storage import Stored, used_columns
 from sympatry.sur.estimation import METHODS
 from sympatry.sur.maps import write_map
@@ -84,6 +86,11 @@ class SURResult(Result):
     def residuals(self) -> pd.DataFrame:
         """Observed minus fitted, on the scale on which each equation is fitted."""
         return self.observed(transformed=True) - self.predict(type="link")
+
+    def moran(self, places: str | Iterable[str] = (), neighbours: int = 8) -> pd.DataFrame:
+        """Moran's I of each equation's residuals, among the nearest rows by these columns of coordinates or time."""
+        names = as_names(places) or list(usual_coordinates(set(self.table) - set(self.responses)) or ())
+        return moran_table(self.residuals(), self.table, names, neighbours)
 
     def _predicted(
         self,

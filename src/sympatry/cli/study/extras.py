@@ -63,7 +63,7 @@ class Extras:
             for name, test in tests.items():
                 row = {"model": name, "term": " + ".join(test.terms), "statistic": test.statistic}
                 rows.append(row | {"p_value": test.p_value, "resampling": test.resampling})
-                path, table = self._path(name, "tests.csv"), test.by_species.assign(term=row["term"])
+                path, table = self._path(name, "tests.csv"), test.by_species.assign(term=" + ".join(test.terms))
                 self.tables[path] = pd.concat([self.tables.get(path), table])
                 if len(table) > 1:
                     blocks.append(Table(f"{name}: {term}, by species", test.by_species.sort_values("p_adjusted")))
