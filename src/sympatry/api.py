@@ -18,6 +18,7 @@ from sympatry.limits import check_memory
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.hierarchy_setup import HierarchySetup
 from sympatry.model.specification import Specification
+from sympatry.numerics.threads import threads
 from sympatry.results.base import Result
 from sympatry.results.community_fit import CommunityFit
 from sympatry.results.community_posterior import CommunityPosterior
@@ -106,11 +107,14 @@ class Model(Specification):
         species = [name for name in response.columns if name in data.species and name not in data.sites]
         return HierarchySetup(self, data.sites.join(data.species[species]) if species else data.sites, data.neighbours)
 
-    def fit(self, data: Survey | TableSource, method: str = "auto") -> CommunityFit | HierarchyFit:
+    def fit(
+        self, data: Survey | TableSource, method: str = "auto", jobs: int | None = None
+    ) -> CommunityFit | HierarchyFit:
         """Estimate by likelihood, with standard errors.
 
         A community takes "variational" or "classic", the probit bound of Hui et al. (2017). One response takes
-        "laplace" or, if Gaussian, "reml". "auto" is the first of each, but REML where that applies.
+        "laplace" or, if Gaussian, "reml". "auto" is the first of each, but REML where that applies. A large
+        species table is shared among `jobs` threads, by default one a core, which changes no result.
         """
         started, setup = time.perf_counter(), self._setup(data)
         community = isinstance(setup, CommunitySetup)
@@ -121,9 +125,9 @@ class Model(Specification):
             kind = "A species table" if community else "One response"
             raise SympatryError(f"{kind} has no method {method!r}. {suggestion(str(method), methods)}")
         if isinstance(setup, CommunitySetup):
-            return finished(
-                CommunityFit.of(cast(Model, setup.model), with_factors_chosen(setup, spare=False), method), started
-            )
+            with threads(jobs if jobs in (None, -1) else whole_number("jobs", jobs, 1)):
+                fit = CommunityFit.of(cast(Model, setup.model), with_factors_chosen(setup, spare=False), method)
+            return finished(fit, started)
         return finished(HierarchyFit.of(self, setup, method), started)
 
     def sample(
@@ -145,9 +149,9 @@ class Model(Specification):
         kept = None if checkpoint is None else Checkpoint(checkpoint, self.arguments(), _data_of(setup))
         run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, chosen_seed(seed, kept), jobs, kept)
         if isinstance(setup, CommunitySetup):
-            return finished(
-                CommunityPosterior.of(cast(Model, setup.model), with_factors_chosen(setup, spare=True), run), started
-            )
+            with threads(run.jobs):
+                posterior = CommunityPosterior.of(cast(Model, setup.model), with_factors_chosen(setup, spare=True), run)
+            return finished(posterior, started)
         return finished(HierarchyPosterior.of(self, setup, run), started)
 
     def graph(

@@ -291,7 +291,8 @@ def test_every_pair_of_terms_works_with_traits_and_a_tree_by_both_engines(tmp_pa
         assert agreement(fit.predict(type="link"), posterior.predict(type="link")) > 0.9, model
         for result in (fit, posterior):
             assert np.isfinite(result.parameters()[["estimate", "se"]]).all(axis=None), model
-            assert np.isfinite(predicted := result.predict(new)).all(axis=None), model
+            predicted = result.predict(new)
+            assert np.isfinite(predicted).all(axis=None), model
             if number % 13 == 0 or number < len(TERMS):
                 result.save(path := tmp_path / f"{number}{result.method}.nc")
                 np.testing.assert_allclose(sy.load(path).predict(new), predicted, rtol=1e-6)
@@ -327,3 +328,23 @@ def test_the_log_likelihood_of_normal_fields_is_that_of_their_dense_covariance()
         multivariate_normal(mean.ravel(), covariance).logpdf(truth.survey.species.to_numpy().ravel()), abs=1e-3
     )
     assert fit.bound == pytest.approx(fit.loglik, abs=1e-3)
+
+
+def test_threads_change_no_result():
+    rng = np.random.default_rng(14)
+    sites, touching, _ = plain_sites(rng, 420, 5)
+    survey = survey_of(rng, "probit", sites, touching, rng.normal(size=(2100, 1)) * rng.normal(0, 0.5, 400), 400).survey
+    model = sy.Model("~ x + latent(1)", **KINDS["probit"])
+    fits = [model.fit(survey, jobs=jobs) for jobs in (1, 3)]
+    posteriors = [model.sample(survey, chains=1, draws=10, warmup=10, seed=1, jobs=jobs) for jobs in (1, 3)]
+    for one, several in (fits, posteriors):
+        np.testing.assert_array_equal(grid(one), grid(several))
+    assert np.abs((grid(fits[0]) - grid(posteriors[0])) / grid(fits[0], "se")).to_numpy().mean() < 0.7
+
+
+def test_a_smooth_field_trades_freely_against_the_intercepts():
+    truth = structured("probit", ("gp", ""), "latent", plots=100, years=1, species=10)
+    sites = truth.survey.sites
+    survey = truth.survey.assign(east=sites["east"] / 1000 + 20 * (sites["east"] > 50), north=sites["north"] / 1000)
+    model = sy.Model("~ x + latent(1, by=gp(east, north, kernel='matern32'))", **KINDS["probit"])
+    assert model.sample(survey, chains=1, draws=300, seed=1).coefficients()["ess"].min() > 40

@@ -4,6 +4,7 @@ Arrays are (stack, nodes or units, coupled). A latent term's factors are coupled
 share, and form one system; species' own fields are independent, and are stacked.
 """
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -35,13 +36,29 @@ def _multiply(first: Ints, second: Ints, entries: Floats, vectors: Floats, out: 
                 sums[j] += weights[e] * given[i]
 
 
+@compiled
+def _sparse_product(starts: Ints, columns: Ints, entries: Floats, values: Floats, out: Floats) -> None:
+    for b in range(len(values)):
+        for row in range(len(starts) - 1):
+            if values.shape[2] == 1:
+                total = 0.0
+                for e in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                    total += entries[e] * values[b, np.uint64(columns[e]), 0]
+                out[b, row, 0] = total
+                continue
+            for e in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                column, entry = np.uint64(columns[e]), entries[e]
+                for c in range(values.shape[2]):
+                    out[b, row, c] += entry * values[b, column, c]
+
+
 def along_nodes(matrix: sparse.csr_array, values: Floats) -> Floats:
-    """Multiply the second axis by a sparse matrix."""
-    if len(values) == 1:
-        flat = values[0] if values.ndim < 4 else values.reshape(values.shape[1], -1)
-        return np.asarray(matrix @ flat).reshape(1, matrix.shape[0], *values.shape[2:])
-    product = matrix @ values.swapaxes(0, 1).reshape(values.shape[1], -1)
-    return np.ascontiguousarray(product.reshape(matrix.shape[0], len(values), *values.shape[2:]).swapaxes(0, 1))
+    """Multiply the second axis by a sparse matrix. SciPy would need transposed copies, and more time a call."""
+    shape, rows = values.shape, len(matrix.indptr) - 1
+    stacked = np.ascontiguousarray(values, float).reshape(shape[0], shape[1], math.prod(shape[2:]))
+    out = np.zeros((shape[0], rows, stacked.shape[2]))
+    _sparse_product(matrix.indptr, matrix.indices, matrix.data, stacked, out)
+    return out.reshape(shape[0], rows, *shape[2:])
 
 
 class GriddedRanges(Hyperparameters):
@@ -165,16 +182,17 @@ class Lattice:
 
     def mimics(self, covariates: Floats) -> tuple[Floats, Floats]:
         """The mixtures (covariates, k) of (rows, covariates) that nodes can reproduce, and those nodes (nodes, k)."""
-        counts, system = np.bincount(self.index, minlength=self.units) * 1e4, self.system(1)
-        prior = self.precision(self.shapes.raw(self.shapes.start[None]))[0]
-        factor = system.factor(system.of_sites(counts.reshape(1, -1, 1, 1)), prior[..., None])
-        spread = sparse.csr_array(self.to_units[self.index])
-        nodes, left = np.zeros((self.size, covariates.shape[1])), covariates
-        for _ in range(12):
-            nodes += factor.solve(np.ascontiguousarray(1e4 * (spread.T @ left)))
-            left = covariates - spread @ nodes
-        if not np.isfinite(left).all():
-            return np.empty((covariates.shape[1], 0)), np.empty((self.size, 0))
+        counts, system = np.bincount(self.index, minlength=self.units).reshape(1, -1, 1, 1), self.system(1)
+        prior = self.precision(self.shapes.raw(self.shapes.start[None]))[0][..., None]
+        spread, nodes, left = self.to_units[self.index], np.zeros((self.size, covariates.shape[1])), covariates
+        # The prior fills in the nodes that no row reaches. It then gives way, since a smooth one is very stiff.
+        for weight in (1e4, 1e4 * prior.max()):
+            factor = system.factor(system.of_sites(weight * counts), prior)
+            for _ in range(6):
+                trial = nodes + factor.solve(weight * (spread.T @ left))
+                if not np.linalg.norm(covariates - spread @ trial) < np.linalg.norm(left) * (1 + 1e-9):
+                    break
+                nodes, left = trial, covariates - spread @ trial
         _, sizes, axes = np.linalg.svd(np.linalg.qr(np.r_[left, 0 * np.eye(left.shape[1])], mode="r"))
         directions = axes[sizes < 1e-8 * np.sqrt(len(left))].T
         return directions, nodes @ directions

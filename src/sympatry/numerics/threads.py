@@ -1,11 +1,26 @@
-"""Keeps BLAS to one thread. Its products here are thin, so more threads only slow them and change their rounding."""
+"""Shares a pass over a large table among the cores, and keeps BLAS to one thread.
 
-from contextlib import AbstractContextManager
+BLAS's products here are thin, so more threads only slow them and change their rounding. A table is always cut into
+the same lanes, so no result depends on how many cores there are.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import Any, cast
+from itertools import pairwise
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+_MOST_LANES = 8
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 @cache
@@ -15,3 +30,30 @@ def _controller() -> Any:
 
 def one_blas_thread() -> AbstractContextManager[object]:
     return cast(AbstractContextManager[object], _controller().limit(limits=1, user_api="blas"))
+
+
+def lanes(count: int, cells: int, cells_a_lane: int) -> list[slice]:
+    """Cuts `count` items, of so many cells in all, into a power of two of even runs."""
+    number = 2 ** int(np.log2(max(min(cells // cells_a_lane, count, _MOST_LANES), 1)))
+    return [slice(*ends) for ends in pairwise(count * lane // number for lane in range(number + 1))]
+
+
+@contextmanager
+def threads(jobs: int | None) -> Iterator[None]:
+    """Within the block, lanes run on this many threads, or on all cores. Workers run theirs in turn."""
+    from joblib import cpu_count
+
+    count = min(cpu_count() if jobs in (None, -1) else jobs, _MOST_LANES)
+    with ThreadPoolExecutor(count) as pool:
+        token = _pool.set(pool if count > 1 else None)
+        try:
+            yield
+        finally:
+            _pool.reset(token)
+
+
+def side_by_side(function: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    pool, errors = _pool.get(), np.geterr() if len(items) > 1 else {}
+    if pool is None or len(items) < 2:
+        return list(map(function, items))
+    return list(pool.map(np.errstate(**errors)(function), items))

@@ -151,7 +151,9 @@ def _field_estimates(setup: CommunitySetup, information: Information, point: Dra
     for position, law in state.fields.items():
         free, rank = law.spread.free[0], community.levels[position].rank
         precision = field_system(community, state, information.population, position)[1]
-        moves = errors(np.linalg.inv(precision + 0.1 * np.eye(len(precision)))) * (not law.spread.all_flat)
+        moves = errors(np.linalg.inv(precision + 0.1 * np.eye(len(precision))))
+        if law.spread.all_flat:  # the spread of fixed effects, as an estimate of that of others like them
+            moves = errors(np.eye(len(precision)) / (2 * law.spread.lattice.rank))
         moved = (free + moves[:, rank**2 :].reshape(_FIELD_DRAWS, -1, rank).swapaxes(1, 2)).reshape(
             _FIELD_DRAWS * rank, -1
         )

@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 
 from sympatry.arrays import Floats, Ints
-from sympatry.engines.mcmc.community import CommunityChain, Groundwork
+from sympatry.engines.mcmc.community import CommunityChain
 from sympatry.engines.mcmc.diagnostics import ess_and_rhat
+from sympatry.engines.mcmc.groundwork import Groundwork
 from sympatry.engines.mcmc.runner import Draws, Run, run_chains
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.specification import Specification

@@ -8,8 +8,10 @@ from sympatry.model.community import Community
 from sympatry.model.level import Level
 from sympatry.numerics.compiling import compiled, inlined
 from sympatry.numerics.elementary import like
+from sympatry.numerics.threads import lanes, side_by_side
 
-_LANES = 32  # rows are padded to a multiple of this, so that no loop ends in scalar code
+_CELLS_A_LANE = 400_000
+_PADDING = 32  # rows are padded to a multiple of this, so that no loop ends in scalar code
 _RUN = 2048  # rows at a time, so that their part of the design stays in the cache
 
 
@@ -104,7 +106,7 @@ def _add_to_units(index: Ints, by_row: tuple[Floats, Floats], density: Floats, g
 def _runs(values: Floats, precision: str, repeat: bool = False) -> list[Floats]:
     """Split the last axis into contiguous runs, the last padded with zeros or by repeating its end."""
     rows = values.shape[-1]
-    padded = np.zeros((*values.shape[:-1], -(-rows // _LANES) * _LANES), precision)
+    padded = np.zeros((*values.shape[:-1], -(-rows // _PADDING) * _PADDING), precision)
     padded[..., :rows], padded[..., rows:] = values, values[..., -1:] * repeat
     return [np.ascontiguousarray(padded[..., start : start + _RUN]) for start in range(0, rows, _RUN)]
 
@@ -120,6 +122,8 @@ class Table:
         local = np.empty((0, 1, community.rows)) if community.local is None else community.local
         weight, local = (_runs(part, self.precision) for part in (observations.weight, local))
         self.runs: list[tuple[Floats, Floats, Floats, Floats]] = list(zip(y, weight, extra, local, strict=True))
+        # Local covariates are written into the one design, so their species must take turns.
+        self.lanes = lanes(community.species, observations.y.size * (community.local is None), _CELLS_A_LANE)
         self.offset, self.local_columns = community.offset, community.local_columns
 
 
@@ -163,29 +167,57 @@ class Likelihood:
         return effects if self.included is None else effects * self.included
 
     def _run(
-        self, number: int, effects: Floats, theta: Floats, wanted: int, columns: slice, sums: list[Floats]
+        self,
+        given: tuple[Floats, Ints, Floats],
+        wanted: int,
+        columns: slice,
+        number: int,
+        lane: slice,
+        sums: list[Floats],
     ) -> None:
-        kernels, values = self._kernels(theta)
-        table = *self.table.runs[number], self.offsets[number], self.designs[number]
-        places = columns.start, columns.stop, self.table.local_columns.start
-        density, gradient, scores = sums if len(sums) > 2 else (*sums, sums[1][:0])
-        _pass(kernels, wanted, table, self.counted(effects), values, places, (density, gradient, scores))
+        """For one run of rows and one lane of species. `given` holds the effects, the kernels and their values."""
+        (effects, kernels, values), (y, weight, extra, local), offsets = (
+            given,
+            self.table.runs[number],
+            self.offsets[number],
+        )
+        if len(self.table.lanes) > 1:
+            y, effects, kernels, values = y[lane], effects[lane], kernels[lane], values[lane]
+            weight, extra, offsets = (part if len(part) == 1 else part[lane] for part in (weight, extra, offsets))
+        places, scores = (
+            (columns.start, columns.stop, self.table.local_columns.start),
+            sums[2] if len(sums) > 2 else sums[1][:0],
+        )
+        _pass(
+            kernels,
+            wanted,
+            (y, weight, extra, local, offsets, self.designs[number]),
+            effects,
+            values,
+            places,
+            (sums[0], sums[1], scores),
+        )
 
-    def _species_sums(self, effects: Floats) -> list[Floats]:
-        return [np.zeros(len(effects)), np.zeros((len(effects), len(self.designs[0])), self.table.precision)]
+    def _over_rows(self, effects: Floats, theta: Floats, wanted: int, scores: list[Floats]) -> tuple[Floats, Floats]:
+        given = self.counted(effects), *self._kernels(theta)
+        density, gradient = np.zeros(len(effects)), np.zeros((len(effects), len(self.designs[0])), self.table.precision)
+
+        def run_lane(lane: slice) -> None:
+            for number in range(len(self.designs)):
+                sums = [part[lane] for part in (density, gradient, *scores[number : number + 1])]
+                self._run(given, wanted, slice(0, 0), number, lane, sums)
+
+        side_by_side(run_lane, self.table.lanes)
+        return density, gradient
 
     def by_species(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
-        sums = self._species_sums(effects)
-        for number in range(len(self.designs)):
-            self._run(number, effects, theta, wanted, slice(0, 0), sums)
-        return sums[0], self.counted(sums[1][:, : self.width].astype(float))
+        density, gradient = self._over_rows(effects, theta, wanted, [])
+        return density, self.counted(gradient[:, : self.width].astype(float))
 
     def by_cell(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
         """Each species' log-likelihood, and each cell's score."""
-        sums, runs = self._species_sums(effects), [np.empty_like(run[0]) for run in self.table.runs]
-        for number, scores in enumerate(runs):
-            self._run(number, effects, theta, wanted, slice(0, 0), [*sums, scores])
-        return sums[0], np.concatenate(runs, axis=1)[:, : self.rows]
+        runs = [np.empty_like(run[0]) for run in self.table.runs]
+        return self._over_rows(effects, theta, wanted, runs)[0], np.concatenate(runs, axis=1)[:, : self.rows]
 
     def by_unit(
         self, level: Level, scores: Floats, effects: Floats, theta: Floats, wanted: int
@@ -194,9 +226,18 @@ class Likelihood:
         self.set_scores(level, scores)
         density, gradient = np.zeros(level.size), np.zeros((level.size, level.rank))
         multiples = level.multiples(scores).transpose(1, 2, 0) if level.has_features else None
-        for number, design in enumerate(self.designs):
-            by_row = [np.zeros(design.shape[1]), np.zeros(design[level.columns].shape, design.dtype)]
-            self._run(number, effects, theta, wanted, level.columns, by_row)
+        given = self.counted(effects), *self._kernels(theta)
+
+        def run_lane(lane: slice) -> list[list[Floats]]:
+            sums = [[np.zeros(run.shape[1]), np.zeros(run[level.columns].shape, run.dtype)] for run in self.designs]
+            for number, by_row in enumerate(sums):
+                self._run(given, wanted, level.columns, number, lane, by_row)
+            return sums
+
+        first, *others = side_by_side(run_lane, self.table.lanes)
+        for number, (design, by_row) in enumerate(zip(self.designs, first, strict=True)):
+            for lane in others:
+                by_row = [by_row[0] + lane[number][0], by_row[1] + lane[number][1]]
             run, slopes = slice(number * _RUN, (number + 1) * _RUN), by_row[1]
             if multiples is not None:
                 own = multiples[..., run]

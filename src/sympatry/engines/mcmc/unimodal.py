@@ -37,7 +37,7 @@ def rescale(chain: "CommunityChain", level: Level, factor: int, scatter: float, 
 
 
 def jumped(rng: np.random.Generator, scores: Floats, density: Floats, target: Target, cells: int) -> Floats:
-    """Offer each unit a new place, on one axis or all. A site with few species may fit on either side of their optima."""
+    """Offer each unit a new place, on one axis or all. A poor site may fit on either side of its species' optima."""
     for _ in range(int(np.clip(_JUMPING_CELLS // cells, 1, 8))):
         chosen = np.eye(scores.shape[1] + 1, dtype=bool)[rng.integers(scores.shape[1] + 1, size=len(scores))]
         trial = np.where(chosen[:, :-1] | chosen[:, -1:], _JUMP_SD * rng.standard_normal(scores.shape), scores)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sympatry.arrays import Floats, Ints
+from sympatry.arrays import Ints
 from sympatry.engines.invariance import Shift
 from sympatry.engines.variational import levels, steps
 from sympatry.engines.variational.expectation import Expectation, Integrator
@@ -16,11 +16,12 @@ from sympatry.engines.variational.state import State
 from sympatry.engines.variational.theta import for_theta
 from sympatry.engines.variational.theta_law import refreshed
 from sympatry.model.community import Community
+from sympatry.numerics.anderson import Anderson
 
 TOLERANCE = 3e-4
 _FOLD_TOLERANCE = 0.01  # a fold only predicts, which the last slow steps hardly change
+_RELATIVE_TOLERANCE = 1e-8  # a larger table has more parameters to share what is left to gain
 MOST_SWEEPS = 1000
-_MEMORY = 8
 _STRUCTURED_SLACK = 0.01  # fields' parameters move by rules that are right only to first order
 _CELLS_FOR_STARTS = 10_000  # small tables have more local optima, and get this many cells' worth of starts
 
@@ -34,32 +35,13 @@ class Optimum:
     integrator: Integrator
 
 
-class _Anderson:
-    def __init__(self) -> None:
-        self.results: list[Floats] = []
-        self.moves: list[Floats] = []
-
-    def extrapolate(self, before: State, after: State) -> State | None:
-        result, move = after.flat(), after.heeded() - before.heeded()
-        self.results, self.moves = [*self.results[-_MEMORY:], result], [*self.moves[-_MEMORY:], move]
-        if len(self.moves) < 3:
-            return None
-        changes = np.diff(self.moves, axis=0)
-        gram = changes @ changes.T
-        gram += np.diag(gram.diagonal() * 1e-8 + 1e-300)
-        return after.shaped(result - np.linalg.solve(gram, changes @ self.moves[-1]) @ np.diff(self.results, axis=0))
-
-    def forget(self) -> None:
-        self.results, self.moves = self.results[-1:], self.moves[-1:]
-
-
 class _Climb:
     def __init__(
         self, community: Community, classic: bool, shifts: list[Shift], start: State, nodes: Ints | None = None
     ) -> None:
         self.community, self.shifts = community, shifts
         self.integrator = Integrator(community, classic, np.full(community.species, 3) if nodes is None else nodes)
-        self.anderson = _Anderson()
+        self.anderson = Anderson()
         self.sweeps, self.gains = 0, [np.inf, np.inf]
         self.slack = _STRUCTURED_SLACK * community.structured
         self.trusted = False
@@ -109,6 +91,19 @@ class _Climb:
             state = levels.for_level(community, Expectation(self.integrator, state, rows=True), position, shift).whole()
         return for_theta(self.integrator, state, population).whole() if community.dispersed else state
 
+    def _leaps(self, before: State, after: State, floor: float) -> bool:
+        """Move to the extrapolation of the sweeps, if the objective there is above the floor."""
+        leap = self.anderson.extrapolate(before.heeded(), after.heeded(), after.flat())
+        if leap is None:
+            return False
+        state, bends = after.shaped(leap), self.community.bends
+        np.clip(state.theta, *self.community.observations.theta_range, out=state.theta)
+        state.effects[:, bends] = np.maximum(state.effects[:, bends], after.effects[:, bends] / 4)
+        self._move_to(state)
+        if not self.objective >= floor:
+            self.anderson.forget()
+        return self.objective >= floor
+
     def _sweep(self) -> None:
         start, before, trusted = (self.now, self.population, self.objective, self.bound), self.objective, self.trusted
         swept = self._trusting_sweep() if trusted else self._guarded_sweep()
@@ -117,14 +112,7 @@ class _Climb:
             population = Population(self.community, swept)
             floor = before - refreshed(start[0].state, swept) - 1e-10 * abs(before) - self.slack
             settled = levels.settle(self.community, swept, population, self.shifts)
-            leap = self.anderson.extrapolate(start[0].state, settled)
-            if leap is not None:
-                np.clip(leap.theta, *self.community.observations.theta_range, out=leap.theta)
-                self._move_to(leap)
-                if not self.objective >= floor:
-                    self.anderson.forget()
-                    leap = None
-            if leap is None:
+            if not self._leaps(start[0].state, settled, floor):
                 self._move_to(settled)
             if self.objective >= floor or not trusted:
                 self.gains.append(abs(self.objective - before))
@@ -142,7 +130,7 @@ class _Climb:
 
     def borrow(self, relatives: Relatives, tolerance: float) -> None:
         """Climb on with a tree, renewing before each sweep what the species tell each other."""
-        self.gains, self.anderson = [np.inf, np.inf], _Anderson()
+        self.gains, self.anderson = [np.inf, np.inf], Anderson()
         while self.sweeps < MOST_SWEEPS and not self.converged(tolerance):
             before = self.objective
             self.now.state = relatives.refreshed(self.now.state, self.now.for_species(), self.population)
@@ -152,7 +140,7 @@ class _Climb:
             self.gains[-1] = max(self.gains[-1], abs(self.objective - before))
 
     def converged(self, tolerance: float) -> bool:
-        return max(self.gains[-2:]) < tolerance + self.slack / 10 + 1e-11 * abs(self.objective)
+        return max(self.gains[-2:]) < tolerance + self.slack / 10 + _RELATIVE_TOLERANCE * abs(self.objective)
 
     def optimum(self, tolerance: float) -> Optimum:
         state = levels.on_principal_axes(self.community, self.now.state)

@@ -6,7 +6,7 @@ products of normals, and is taken as the normal with that mean and variance.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -16,7 +16,11 @@ from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
 from sympatry.model.lattice import along_nodes
 from sympatry.numerics.batched import apply, triangle
+from sympatry.numerics.compiling import compiled
 from sympatry.numerics.quadrature import nodes_needed
+from sympatry.numerics.threads import lanes, side_by_side
+
+_CELLS_A_LANE = 30_000
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,13 @@ class Predictor:
         self.spread = spread
         self.covariance = self.pairs.pack(state.covariance)
         self.squares = (state.effects[:, first] * state.effects[:, second])[:, self.factor_pairs]
-        self.weighted_departures: Floats | None = None
-        """Of the last tile: its departures times the covariance of the effects."""
         self.second_moments = self.squares + self.covariance[:, self.factor_pairs]
 
     def moments(self, species: slice) -> tuple[Floats, Floats]:
+        return self.moments_with_departures(species)[:2]
+
+    def moments_with_departures(self, species: slice) -> tuple[Floats, Floats, Floats | None]:
+        """The third is the departures times the covariance of the effects, where there are any."""
         mean = self.state.effects[species] @ self.design
         mean += self.community.offset
         variance = (self.second_moments[species] * self.pairs.times[self.factor_pairs]) @ self.spread
@@ -81,9 +87,9 @@ class Predictor:
             added = own.cell_moments(species)
             mean, variance = mean + added[0], variance + added[1]
         if self.community.pooled and (departures := self.departures(species)) is not None:
-            self.weighted_departures = departures @ self.state.covariance[species]
-            variance += np.einsum("jic,jic->ji", self.weighted_departures, departures + 2 * self.design.T)
-        return mean, variance
+            weighted = departures @ self.state.covariance[species]
+            return mean, variance + np.einsum("jic,jic->ji", weighted, departures + 2 * self.design.T), weighted
+        return mean, variance, None
 
     def departures(self, species: slice) -> Floats | None:
         """(species, rows, columns): how each species' design departs from the common one, as its own nodes follow."""
@@ -123,10 +129,21 @@ class Integrator:
             yield species, *predictor.moments(species)
 
 
+@compiled
 def _typical(variance: Floats, curvature: Floats) -> Floats:
     """Each species' variance of eta where it matters. Far in a tail the density is straight, and any rule is exact."""
-    weights = np.abs(curvature) * variance
-    return np.asarray(np.einsum("ji,ji->j", weights, variance) / (weights.sum(1) + 1e-300))
+    typical = np.empty(len(variance))
+    for j in range(len(variance)):
+        variances, curvatures, total, weights = variance[j], curvature[j], 0.0, 1e-300
+        for i in range(len(variances)):
+            weight = abs(curvatures[i]) * variances[i]
+            total, weights = total + weight * variances[i], weights + weight
+        typical[j] = total / weights
+    return typical
+
+
+def _added(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return [a + b for a, b in zip(first, second, strict=True)]
 
 
 class Expectation:
@@ -136,24 +153,38 @@ class Expectation:
         """`species` and `rows` say for which side derivatives are wanted."""
         community = integrator.community
         self.state, self.classic, self.pooled = state, integrator.classic, community.pooled
-        self.predictor = predictor = Predictor(community, state)
+        self.predictor = Predictor(community, state)
         self._safe = community.observations.safe
         self.by_species = community.observations.normaliser(state.theta).copy()
-        self.by_row = np.zeros(community.rows)
-        typical = np.empty(community.species)
-        self._species_sums: list[list[Floats]] = []
-        self._row_sums: list[Floats] = []
-        for tile, mean, variance in integrator.tiles(predictor):
-            cells = integrator.cells(mean, variance, state.theta, tile)
+        self.nodes_needed = np.zeros(community.species, int)
+        """Known if the species' derivatives are."""
+        tiles = community.observations.tiles()
+        parts = [tiles[lane] for lane in lanes(len(tiles), community.observations.y.size, _CELLS_A_LANE)]
+        by_row, species_sums = zip(*side_by_side(partial(self._lane, integrator, species, rows), parts), strict=True)
+        self.by_row, *self._row_sums = reduce(_added, by_row)
+        self._species_sums = [sums for lane in species_sums for sums in lane]
+
+    def _lane(
+        self, integrator: Integrator, species: bool, rows: bool, tiles: list[slice]
+    ) -> tuple[list[Floats], list[list[Floats]]]:
+        """Sums by row, the density first; and each tile's sums by species."""
+        by_row: list[Floats] = []
+        by_species, theta, family = [], self.state.theta, integrator.community.observations.family
+        smoothness = (
+            np.broadcast_to(family.smoothness(theta), len(theta)) if integrator.uses_nodes and species else None
+        )
+        for tile in tiles:
+            mean, variance, weighted = self.predictor.moments_with_departures(tile)
+            cells = integrator.cells(mean, variance, theta, tile)
             self.by_species[tile] += cells.density.sum(1)
-            self.by_row += cells.density.sum(0)
-            typical[tile] = _typical(variance, cells.curvature) if integrator.uses_nodes else 0
-            if species:
-                self._species_sums.append(self._sum_over_rows(cells, tile))
-            if rows:
-                sums = self._sum_over_species(cells, tile)
-                self._row_sums = [a + b for a, b in zip(sums, self._row_sums, strict=True)] if tile.start else sums
-        self.nodes_needed = np.maximum(nodes_needed(typical / community.observations.family.smoothness(state.theta)), 3)
+            if smoothness is not None:
+                self.nodes_needed[tile] = np.maximum(
+                    nodes_needed(_typical(variance, cells.curvature) / smoothness[tile]), 3
+                )
+            by_species += [self._sum_over_rows(cells, tile)] if species else []
+            sums = [cells.density.sum(0), *(self._sum_over_species(cells, tile, weighted) if rows else ())]
+            by_row = _added(by_row, sums) if by_row else sums
+        return by_row, by_species
 
     def _sum_over_rows(self, cells: Cells, tile: slice) -> list[Floats]:
         predictor = self.predictor
@@ -170,7 +201,7 @@ class Expectation:
             sums += [own.lattice.total(part) for part in (cells.score, bends, bends[..., None] * design)]
         return sums
 
-    def _sum_over_species(self, cells: Cells, tile: slice) -> list[Floats]:
+    def _sum_over_species(self, cells: Cells, tile: slice, weighted: Floats | None) -> list[Floats]:
         predictor, state = self.predictor, self.state
         squares = predictor.squares[tile].T
         curvature = squares @ cells.curvature
@@ -179,8 +210,8 @@ class Expectation:
         if self.pooled:
             covariance = state.covariance[tile, predictor.factors]
             sums.append(covariance.reshape(len(covariance), -1).T @ cells.damping)
-        if predictor.weighted_departures is not None:
-            sums[0] -= np.einsum("ji,jih->hi", cells.damping, predictor.weighted_departures[..., predictor.factors])
+        if weighted is not None:
+            sums[0] -= np.einsum("ji,jih->hi", cells.damping, weighted[..., predictor.factors])
         return sums
 
     def _joined(self, part: slice) -> list[Floats]:
@@ -199,6 +230,7 @@ class Expectation:
                 gradient - self.own_step.gradient,
                 curvature - predictor.pairs.pack(self.own_step.curvature),
             )
+        damping = damping if self.classic else curvature.copy()
         if len(bends := community.bends):
             gradient[:, bends] += community.barrier / self.state.effects[:, bends]
             curvature[:, predictor.pairs.position[bends, bends]] += (
@@ -208,7 +240,9 @@ class Expectation:
         from_scores[:, predictor.factor_pairs] = spread
         unpack = predictor.pairs.unpack
         gradient -= apply(unpack(from_scores), self.state.effects)
-        return Derivatives(gradient, self._safe(unpack(curvature + from_scores)), unpack(damping + from_scores))
+        curvature = self._safe(unpack(curvature + from_scores))
+        apart = self.classic or len(bends)
+        return Derivatives(gradient, curvature, self._safe(unpack(damping + from_scores)) if apart else curvature)
 
     def for_rows(self) -> Derivatives:
         """In the scores of all levels together, as if every row had its own."""

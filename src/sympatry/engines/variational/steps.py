@@ -63,7 +63,8 @@ def for_species(community: Community, now: Expectation, population: Population) 
     step = apply(inverse, slopes.gradient - population.pulls(population.deviations(state)))
     covariance = state.covariance
     if community.pooled:
-        covariance = own_inverse(slopes.damping + population.by_species, community.own) if now.classic else inverse
+        apart = slopes.damping is not slopes.curvature
+        covariance = own_inverse(slopes.damping + population.by_species, community.own) if apart else inverse
 
     def moved(share: Floats) -> State:
         effects = state.effects + share[:, None] * step
