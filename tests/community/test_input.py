@@ -32,6 +32,7 @@ def survey():
         ("~ (1 | site)", {}, r"\(1 \| site\)"),
         ("~ x", {"traits": "~ height"}, "no trait 'height'"),
         ("~ 1", {"traits": "~ size", "pooling": False}, "traits explain only slopes"),
+        ("~ x * size", {}, "'size' is a trait.*traits='~ size'"),
         ("~ x", {"priors": "hsmc"}, "Did you mean 'hmsc'"),
         ("~ x", {"link": "log"}, "no link 'log'"),
     ],

@@ -55,6 +55,11 @@ def test_latent_terms():
     ]
 
 
+def test_a_switch_may_be_abbreviated_as_in_r():
+    (term,) = parse_formula("~ latent(1, on=pH, residual=F, quadratic=T)").random
+    assert (term.residual, term.quadratic) == (False, True)
+
+
 def test_a_response_can_be_inspected():
     response = parse_formula("cbind(dead, n - dead) ~ 1").response
     assert response.is_call("cbind")
@@ -111,6 +116,7 @@ def test_a_long_formula_is_not_a_deep_one():
         ("~ (1 | ar1(year))", "series in each group"),
         ("~ shared(select(x))", "outside shared"),
         ("~ per_species(log(x))", "plain names"),
+        ("~ ar1(year | site)", "by=site"),
         ("~ pH:gp(x, y)", "term of its own"),
         pytest.param("~ " + "(" * 500 + "x" + ")" * 500, "nested", id="parentheses"),
         pytest.param("~ I(" + "x*" * 2000 + "x)", "nested", id="products"),

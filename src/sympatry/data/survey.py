@@ -43,8 +43,9 @@ class Survey:
     def __repr__(self) -> str:
         traits = "" if self.traits is None else f"; trait columns {listing(self.traits.columns)}"
         columns = listing(self.sites.columns) or "none"
+        others = "; a tree" * (self.tree is not None) + "; neighbours" * (self.neighbours is not None)
         sites, species = self.species.shape
-        return f"<Survey of {sites} sites and {species} species; site columns {columns}{traits}>"
+        return f"<Survey of {sites} sites and {species} species; site columns {columns}{traits}{others}>"
 
     def check_labels(self, columns: Iterable[str]) -> None:
         """Refuse groups whose labels became one when the site file was read as numbers."""

@@ -1,61 +1,29 @@
 """The families of responses, by name."""
 
+import inspect
+import pkgutil
 from collections.abc import Mapping
+from importlib import import_module
 
 from sympatry.errors import SympatryError, listing, suggestion
-from sympatry.families import hurdle, inflated, positive, truncated
 from sympatry.families.base import Family, Responses
-from sympatry.families.beta import Beta
-from sympatry.families.beta_binomial import BetaBinomial
-from sympatry.families.binomial import Binomial
-from sympatry.families.gaussian import Gaussian
 from sympatry.families.law import Law
 from sympatry.families.links import LINKS
 from sympatry.families.mixed import Mixed
-from sympatry.families.negative_binomial import NegativeBinomial
-from sympatry.families.negative_binomial1 import NegativeBinomial1
-from sympatry.families.occupancy import Occupancy
-from sympatry.families.ordered_beta import OrderedBeta
-from sympatry.families.ordinal import Ordinal
 from sympatry.families.parameters import FamilyParameter
-from sympatry.families.poisson import Poisson
-from sympatry.families.poisson_lognormal import PoissonLognormal
-from sympatry.families.student_t import StudentT
-from sympatry.families.tweedie import Tweedie
 
 __all__ = ["FAMILIES", "Family", "FamilyParameter", "Law", "Mixed", "Responses", "find_families", "find_family"]
 
-_KINDS: tuple[type[Family], ...] = (
-    Binomial,
-    BetaBinomial,
-    inflated.ZeroInflatedBinomial,
-    inflated.ZeroNInflatedBinomial,
-    Poisson,
-    NegativeBinomial,
-    NegativeBinomial1,
-    PoissonLognormal,
-    inflated.ZeroInflatedPoisson,
-    inflated.ZeroInflatedNegativeBinomial,
-    truncated.TruncatedPoisson,
-    truncated.TruncatedNegativeBinomial,
-    Gaussian,
-    StudentT,
-    positive.Gamma,
-    positive.Exponential,
-    positive.Lognormal,
-    Tweedie,
-    Beta,
-    OrderedBeta,
-    Ordinal,
-    hurdle.HurdlePoisson,
-    hurdle.HurdleNegativeBinomial,
-    hurdle.HurdleGamma,
-    hurdle.HurdleExponential,
-    hurdle.HurdleLognormal,
-    hurdle.HurdleBeta,
-    Occupancy,
-)
-FAMILIES = {kind.name: kind for kind in _KINDS}
+
+def discover() -> dict[str, type[Family]]:
+    """Every family in this folder that has a name, so that a new one needs only its own file."""
+    modules = [import_module(module.name) for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
+    kinds = [kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)]
+    named = [kind for kind in kinds if issubclass(kind, Family) and "name" in vars(kind) and kind is not Mixed]
+    return {kind.name: kind for kind in sorted(named, key=lambda kind: kind.name)}
+
+
+FAMILIES = discover()
 
 
 def find_family(name: str, link: str | None = None) -> Family:

@@ -105,7 +105,7 @@ def _covariates(call: Expr, key: str, given: dict[str, Expr]) -> Terms:
 
 
 def _switch(call: Expr, key: str, given: dict[str, Expr], default: bool) -> bool:
-    value = given[key].value if key in given else default
+    value = {"T": True, "F": False}.get(given[key].code, given[key].value) if key in given else default
     if not isinstance(value, bool):
         raise SympatryError(f"In {call}, {key}= is TRUE or FALSE.")
     return value
@@ -171,6 +171,8 @@ def _structured(expr: Expr) -> RandomTerm:
             raise SympatryError(f"In {expr}, {key}= must be a number, TRUE, FALSE or text in quotes.")
         else:
             options[key] = value
+    if any(argument.is_binary("|") for argument in expr.arguments):
+        raise SympatryError(f"{expr} has a bar. For a series in each group, write as in ar1(year, by=site).")
     names = tuple(argument.name for argument in expr.arguments if argument.kind == "column")
     if not 1 <= len(set(names)) == len(expr.arguments) <= (3 if expr.name == "gp" else 1):
         wanted = "one to three columns, as in gp(x, y)" if expr.name == "gp" else f"one column, as in {expr.name}(plot)"

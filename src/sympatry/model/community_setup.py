@@ -38,6 +38,12 @@ def _check_supported(model: Specification, survey: Survey) -> None:
         raise SympatryError("Without pooling, traits explain only slopes, and the formula has none. Add a covariate.")
     if model.phylogeny and (survey.tree is None or not model.pooling):
         raise SympatryError("phylogeny= needs pooling, and a survey with a tree: read_survey(..., tree=...).")
+    traits = [] if survey.traits is None else survey.traits.columns
+    if misplaced := [name for name in model.parsed.columns if name in traits and name not in survey.sites]:
+        raise SympatryError(
+            f"{listing(misplaced)} is a trait, and the formula takes only site columns. With "
+            f"traits='~ {misplaced[0]}', it acts on the intercepts and on every slope."
+        )
     if model.traits is not None and survey.traits is None:
         raise SympatryError("The model has traits=, but the survey has none. Give read_survey a table of traits.")
 
