@@ -46,6 +46,21 @@ def test_a_left_out_unit_s_factors_are_integrated_out(kind, by):
     assert found.to_numpy() == pytest.approx(exact, abs=0.03)
 
 
+def test_a_left_out_group_s_factors_and_species_effects_are_integrated_together():
+    survey = simulate("gaussian", rows=60, species=4, by_group=True, shared_sd=0.5).survey
+    post = sample(sy.Model("~ x + shared(1 | group) + (1 | group) + latent(1)", "gaussian"), survey, 2)
+    found, rows = log_likelihoods(post, "group", 4)[0].loc["g0"], (survey.sites["group"] == "g0").to_numpy()
+    for draw, values in enumerate(post.pooled("parameters")):
+        named, loadings = dict(zip(post.labels["parameter"], values, strict=True)), post.pooled("loadings")[draw]
+        own, sigma = (
+            np.array([named[f"{name}[sp{j}]"] for j in range(4)]) for name in ("sd(Intercept | group)", "sigma")
+        )
+        covariance = np.kron(np.eye(3), loadings @ loadings.T + np.diag(sigma**2))
+        covariance += np.kron(np.ones((3, 3)), np.diag(own**2) + named["sd(shared(1 | group))"] ** 2)
+        errors = survey.species[rows] - np.c_[np.ones(3), survey.sites["x"][rows]] @ post.pooled("beta")[draw].T
+        assert found[draw] == pytest.approx(stats.multivariate_normal.logpdf(errors.to_numpy().ravel(), cov=covariance))
+
+
 def test_loo_agrees_with_refits():
     survey = simulate("poisson", rows=80, species=5).survey
     model = sy.Model("~ x + offset(log(effort)) + latent(2)", "poisson")

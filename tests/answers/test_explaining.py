@@ -142,3 +142,22 @@ def test_ordination_errors_ignore_rotation_and_cover_the_truth():
     table = fit.ordination(arrows="effort")
     scores = table.query("kind == 'site'")["axis1"]
     assert table.iloc[-1]["axis1"] == pytest.approx(np.corrcoef(scores, truth.survey.sites["effort"])[0, 1])
+
+
+def test_associations_change_with_their_covariate():
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 400)
+    y = rng.normal(size=(400, 1)) * np.c_[np.ones((400, 3)), x, x] + rng.normal(0, 0.3, (400, 5))
+    survey = sy.read_survey(
+        pd.DataFrame(y).add_prefix("sp").rename_axis("site"), pd.DataFrame({"x": x}).rename_axis("site")
+    )
+    fit = sy.Model("~ 1 + latent(1, varying=x)", "gaussian").fit(survey)
+    assert [fit.associations(at={"x": x}).loc["sp0", "sp4"] for x in (-0.8, 0.8)] == pytest.approx([-1, 1], abs=0.01)
+
+
+def test_a_covariate_that_differs_by_species_has_its_share_and_its_test():
+    rng, names = np.random.default_rng(0), ["a", "b", "c", "d"]
+    hosts = pd.DataFrame(rng.normal(0, [0.5, 1, 2, 1], (600, 4)), columns=names).rename_axis("site")
+    y = hosts * [1, 1, 1, 0] + rng.normal(size=hosts.shape)
+    fit = sy.Model("~ per_species(host)", "gaussian").fit(sy.read_survey(y, hosts.add_prefix("host_")))
+    assert fit.partition()["estimate"][::2].tolist() == pytest.approx([0.2, 0.5, 0.8, 0], abs=0.05)
+    assert (fit.test("host", resamples=199).by_species["p_adjusted"] < 0.05).tolist() == [True, True, True, False]

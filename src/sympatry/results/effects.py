@@ -1,5 +1,6 @@
 """How predictions change with one or two covariates: along gradients, and between levels."""
 
+from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
@@ -192,7 +193,11 @@ def contrast(
     at: values for other covariates, in place of their means or commonest levels.
     """
     focal = _focal(result, factor, second, continuous=False)
-    for name in checked(result, reference):
+    if not isinstance(reference, Mapping | None):
+        raise SympatryError(
+            f"reference= names levels by their factors, as in reference={{{focal[-1]!r}: {reference!r}}}."
+        )
+    for name in reference or ():
         check_choice("contrasted factor", name, focal)
     type = type or ("link" if of == "species" else "expected")
     values = [_ordered_levels(result, name, reference) for name in focal]

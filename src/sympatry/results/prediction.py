@@ -229,7 +229,7 @@ class Request:
             return cls(table, np.arange(len(table)), result.setup.training, None)
         usable: Mask = predictable(result, table) if skip else np.ones(len(table), bool)
         if not usable.any():
-            read_rows(result, table)  # says why
+            raise SympatryError("No row can be predicted: each lacks a value, or has a level that no fitted row had.")
         rows = read_rows(result, table if usable.all() else table[usable], sized or given is not None)
         y = None if given is None else given_table(result, table, given, rows, usable)
         return cls(table, np.flatnonzero(usable), rows, y)

@@ -100,6 +100,8 @@ def checked(result: Additive, at: At) -> dict[str, Any]:
         check_choice("column of the model called", name, settable(result))
         if np.ndim(value) or pd.isna(value):
             raise SympatryError(f"at= gives each column one value, but {name!r} has {value!r}.")
+        if name in _coded(result):
+            check_choice(f"fitted level of {name} called", label(value), Columns(result.table).factor(name).labels)
     return dict(at or {})
 
 

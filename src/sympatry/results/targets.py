@@ -60,7 +60,9 @@ def trait_values(result: Additive) -> dict[str, Floats]:
         elif len(trait.names) < len(traits):  # otherwise it only names the species
             values |= {f"{name}: {level}": 1.0 * (trait.codes == code) for code, level in enumerate(trait.names)}
     if not values:
-        raise SympatryError("No trait has a value for every species. Fill them in, or use keep_species().")
+        raise SympatryError(
+            "No trait has a value for every species. A saved fit keeps only the traits that its model reads."
+        )
     return values
 
 
