@@ -63,7 +63,11 @@ def measured(case, engine="fit", jobs=1):
     """`engine` is "fit", "sample", or a number of chains of 200 iterations."""
     command = [sys.executable, __file__, "--child", case, engine, str(jobs)]
     row = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return {"table": case, "run": f"{engine} × 200 iterations" if engine.isdigit() else engine, "jobs": jobs} | row
+    return {
+        "table": case,
+        "run": f"{engine} chain(s) of 200 iterations" if engine.isdigit() else engine,
+        "jobs": jobs,
+    } | row
 
 
 def pairs(name, sample):

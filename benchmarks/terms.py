@@ -83,7 +83,7 @@ def time_samplers(peer):
     related = birds(True)
     cases = {
         "birds": (related, ["AprMay", "DJF"], "Full", related.traits[["Mass"]], DATA / "finnish_birds/tree.nwk", 8000),
-        "vegetation": (vegetation(), ["PC1", "PC2", "PC3", "PC4"], "NNGP", "-", "-", 3000),
+        "vegetation": (vegetation(), ["PC1", "PC2", "PC3", "PC4"], "NNGP", "-", "-", 1500),
     }
     for name, (survey, covariates, method, traits, tree, count) in cases.items():
         theirs, places = {}, survey.sites[["x", "y"]]

@@ -29,7 +29,7 @@ class Responses(NamedTuple):
     @classmethod
     def of(cls, family: "Family", y: Floats, weight: Floats | None, trials: Floats | None) -> "Responses":
         """From a table with NaN where it is unobserved."""
-        y, missing, ones = np.array(y, float, order="C"), np.isnan(y), np.ones(y.shape[1])
+        y, missing, ones = np.require(y, float, "CW"), np.isnan(y), np.ones(y.shape[1])
         weight, trials = (np.array(ones if part is None else part, float, ndmin=2) for part in (weight, trials))
         if missing.any():
             y = np.where(missing, [[member.example] for member in family.each(len(y))], y)
@@ -45,7 +45,8 @@ class Responses(NamedTuple):
 
     def average(self, values: Floats, prior: float = 0.0, strength: float = 1e-300) -> Floats:
         """Each species' weighted mean, with `strength` further cells at the value `prior`."""
-        return np.asarray(((values * self.weights).sum(1) + prior * strength) / (self.weights.sum(1) + strength))
+        total = np.einsum("ji,ji->j", np.broadcast_to(values, self.y.shape), self.weights)
+        return np.asarray((total + prior * strength) / (self.weights.sum(1) + strength))
 
     def tally(self) -> tuple[Ints, Floats, Floats, Floats]:
         """Each species' distinct pairs of y and trials, as (species, y, trials, total weight)."""

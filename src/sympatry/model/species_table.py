@@ -71,8 +71,8 @@ class SpeciesTable:
                 [name for name, counted in zip(self.species, self.counted, strict=True) if counted],
                 Columns(survey.sites, "site"),
             )
-        exempt = self.counted[:, None] & (model.trials is not None) & ~np.isnan(y)
-        check_values(family, np.where(exempt, 0, y).T, self.species, survey.sites, "site")
+        checked = y if model.trials is None else np.where(self.counted[:, None] & ~np.isnan(y), 0, y)
+        check_values(family, checked.T, self.species, survey.sites, "site")
         self.trials = np.nan_to_num(self.trials, nan=1)
         self.visits: VisitTable | None = None
         if model.visits is not None and model.second_formula:

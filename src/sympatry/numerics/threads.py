@@ -32,9 +32,9 @@ def one_blas_thread() -> AbstractContextManager[object]:
     return cast(AbstractContextManager[object], _controller().limit(limits=1, user_api="blas"))
 
 
-def lanes(count: int, cells: int, cells_a_lane: int) -> list[slice]:
+def lanes(count: int, cells: int, cells_a_lane: int, most: int = _MOST_LANES) -> list[slice]:
     """Cuts `count` items, of so many cells in all, into a power of two of even runs."""
-    number = 2 ** int(np.log2(max(min(cells // cells_a_lane, count, _MOST_LANES), 1)))
+    number = 2 ** int(np.log2(max(min(cells // cells_a_lane, count, most), 1)))
     return [slice(*ends) for ends in pairwise(count * lane // number for lane in range(number + 1))]
 
 

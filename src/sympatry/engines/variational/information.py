@@ -8,6 +8,7 @@ is put back exactly, and the rest, of order 1 / species, is dropped.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial, reduce
 from itertools import combinations, product
 
 import numpy as np
@@ -24,6 +25,7 @@ from sympatry.engines.variational.state import State
 from sympatry.errors import SympatryError
 from sympatry.model.structures.canonical import Canonical
 from sympatry.numerics.batched import inverse_roots, log_determinants
+from sympatry.numerics.threads import side_by_side
 
 EFFORT = {"pooled": (3e8, 1), "classic": (1e9, 3), "unpooled": (3e10, 3)}
 """The multiplications up to which nothing is dropped, and the Krylov steps that find the directions beyond that.
@@ -63,40 +65,55 @@ class Information:
     def _eliminate_units(self, derivatives: SecondDerivatives) -> tuple[Floats, Floats, Floats]:
         """H, R, and the diagonal blocks of what R R' leaves out."""
         species, width, units = self.community.species, derivatives.width, derivatives.units
-        count = units.of_rows.shape[1]
-        among = np.zeros((species, width, width)), np.zeros((self.community.rows, count, count))
+        count, by_species = units.of_rows.shape[1], np.zeros((species, width, width))
         work = species * width * units.size * min(species * width, units.size)
         kind = "pooled" if self.community.pooled else "classic" if derivatives.integrator.classic else "unpooled"
         exact_work, krylov_steps = EFFORT[kind]
         exact = work <= exact_work or species <= _FEW_SPECIES
-        if exact:
-            across = np.concatenate([block for _, block in derivatives.across(among)], axis=1)
-        else:
-            together = self._together(width)
-            tiles = derivatives.across(among)
-            reach = np.asarray(sum(block.reshape(units.size, -1) @ _stacked(together[tile]) for tile, block in tiles))
-        self.units = units.factor(among[1], derivatives.of_divergence())
+        together = np.empty((0, 0, 0)) if exact else self._together(width)
+
+        def first_pass(tiles: list[slice]) -> tuple[Floats, Floats]:
+            by_row = np.zeros((self.community.rows, count, count))
+            blocks = derivatives.across(tiles, (by_species, by_row))
+            if exact:
+                return by_row, np.concatenate([block for _, block in blocks], axis=1)
+            return by_row, np.asarray(
+                sum(block.reshape(units.size, -1) @ _stacked(together[tile]) for tile, block in blocks)
+            )
+
+        by_row, parts = zip(*side_by_side(first_pass, derivatives.tile_lanes()), strict=True)
+        self.units = units.factor(np.sum(by_row, axis=0), derivatives.of_divergence())
         if np.isnan(self.units.log_determinants[0]):
             raise np.linalg.LinAlgError
-        blocks, left_out = among[0] + np.tril(among[0], -1).swapaxes(1, 2), np.zeros_like(among[0])
+        blocks, left_out = by_species + np.tril(by_species, -1).swapaxes(1, 2), np.zeros_like(by_species)
         blocks += derivatives.beside_cells()
         if exact:
-            coupling = self.units.whiten(across).reshape(units.size, species * width).T
+            coupling = self.units.whiten(np.concatenate(parts, axis=1)).reshape(units.size, species * width).T
             if units.size > species * width:
                 gram = coupling @ coupling.T
                 coupling = np.linalg.cholesky(gram + np.diag(gram.diagonal() * 1e-11 + 1e-100))
             return blocks, coupling.reshape(species, width, coupling.shape[1]), left_out
-        reach, basis = self.units.whiten(reach), np.empty((units.size, 0))
+        reach, basis = self.units.whiten(reduce(np.add, parts)), np.empty((units.size, 0))
+        del by_row, parts
         inverse = Elimination(self.community, blocks + np.eye(width), self.population).within
-        for _ in range(krylov_steps):
-            basis = np.hstack([basis, _orthonormal(reach - basis @ (basis.T @ reach))])
-            coupling, latest = np.empty((species, width, basis.shape[1])), slice(-reach.shape[1], None)
-            reach = np.zeros_like(basis[:, latest])
-            for tile, block in derivatives.across():
+        coupling = np.empty((species, width, 0))
+
+        def krylov_pass(last: bool, tiles: list[slice]) -> Floats:
+            latest, further = slice(-reach.shape[1], None), np.zeros((units.size, min(reach.shape[1], basis.shape[1])))
+            for tile, block in derivatives.across(tiles):
                 flat = self.units.whiten(block).reshape(units.size, -1)
                 coupling[tile] = (flat.T @ basis).reshape(*block.shape[1:], basis.shape[1])
                 left_out[tile] = block.transpose(1, 2, 0) @ block.swapaxes(0, 1)
-                reach += flat @ _stacked(inverse[tile] @ coupling[tile, :, latest])
+                if not last:
+                    further += flat @ _stacked(inverse[tile] @ coupling[tile, :, latest])
+            return further
+
+        for step in range(krylov_steps):
+            basis = np.hstack([basis, _orthonormal(reach - basis @ (basis.T @ reach))])
+            coupling = np.empty((species, width, basis.shape[1]))
+            reach = reduce(
+                np.add, side_by_side(partial(krylov_pass, step + 1 == krylov_steps), derivatives.tile_lanes())
+            )
         return blocks, coupling, left_out - coupling @ coupling.swapaxes(1, 2)
 
     def _loading_patterns(self) -> Floats | None:
@@ -219,7 +236,7 @@ class Information:
         if self.nodes:
             species += self._through_nodes(self.nodes, rng.standard_normal((self.nodes.factor.size, count)))
         pull = np.zeros((self.units.size, count))
-        for tile, block in self.derivatives.across() if len(pull) else ():
+        for tile, block in self.derivatives.across(self.community.observations.tiles(2**14)) if len(pull) else ():
             pull -= block.reshape(len(pull), -1) @ _stacked(species[tile])
         units = self.units.colour(self.units.whiten(pull) + rng.standard_normal(pull.shape))
         levels = zip(self.community.levels, self.derivatives.units.places, strict=True)

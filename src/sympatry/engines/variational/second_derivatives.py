@@ -17,6 +17,13 @@ from sympatry.engines.variational.theta import cell_slopes
 from sympatry.engines.variational.unit_system import UnitSystem
 from sympatry.numerics.batched import inverses, triangle
 from sympatry.numerics.compiling import compiled
+from sympatry.numerics.threads import lanes
+
+_CELLS_A_LANE = 50_000
+_MANY_CELLS, _MANY_SPECIES = (
+    2e6,
+    200,
+)  # beyond both, a unit's scores are known so well that their covariance can be held
 
 
 class _Rows(NamedTuple):
@@ -106,10 +113,14 @@ class SecondDerivatives:
         self.width = community.width + state.theta.shape[1]
         first: list[int] = []
         second: list[int] = []
-        widths = [level.rank * (level.rank + 3) // 2 if level.plain else level.rank for level in community.levels]
+        large = community.observations.y.size > _MANY_CELLS and community.species > _MANY_SPECIES
+        self.with_covariance = [level.plain and not (large and community.pooled) for level in community.levels]
+        pairs_of = [
+            triangle(level.rank * wanted) for level, wanted in zip(community.levels, self.with_covariance, strict=True)
+        ]
+        widths = [level.rank + len(pairs.first) for level, pairs in zip(community.levels, pairs_of, strict=True)]
         self.units = UnitSystem(community, widths)
-        for level, columns in zip(community.levels, self.units.columns, strict=True):
-            pairs = triangle(level.rank * level.plain)
+        for level, columns, pairs in zip(community.levels, self.units.columns, pairs_of, strict=True):
             first += [*columns, *(level.start + pairs.first)]
             second += [*[-1] * len(columns), *(level.start + pairs.second)]
         spread = triangle(community.width - len(community.covariates)).unpack(predictor.spread.T)
@@ -129,10 +140,15 @@ class SecondDerivatives:
             cells[5:] = cell_slopes(integrator, mean, variance, theta, tile)
         return cells
 
-    def across(self, among: tuple[Floats, Floats] | None = None) -> Iterator[tuple[slice, Floats]]:
-        """Tiles of the (unit parameters, species, species parameters) block. Also fills `among`, if given."""
+    def tile_lanes(self) -> list[list[slice]]:
+        observations = self.integrator.community.observations
+        tiles = observations.tiles(2**14)
+        return [tiles[lane] for lane in lanes(len(tiles), observations.y.size, _CELLS_A_LANE, most=4)]
+
+    def across(self, tiles: list[slice], among: tuple[Floats, Floats] | None = None) -> Iterator[tuple[slice, Floats]]:
+        """Tiles of the (unit parameters, species, species parameters) block. Also adds to `among`, if given."""
         state, nothing = self.state, np.empty((0, 0, 0))
-        for tile in self.integrator.community.observations.tiles(2**14):
+        for tile in tiles:
             block = np.zeros((self.units.size, len(state.effects[tile]), self.width))
             wanted = (among[0][tile], among[1]) if among else (nothing, nothing)
             departures = self.predictor.departures(tile)
@@ -165,7 +181,7 @@ class SecondDerivatives:
         """Each unit's block from its divergence from the prior."""
         blocks: list[Floats] = []
         for position, covariance in enumerate(self.state.score_covariance):
-            if not self.integrator.community.levels[position].plain:
+            if not self.with_covariance[position]:
                 blocks.append(self._of_means(position))
                 continue
             rank, precision = covariance.shape[1], inverses(covariance)

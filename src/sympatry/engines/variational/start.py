@@ -59,7 +59,10 @@ def _scores(community: Community, residuals: Floats, count: int) -> list[list[Fl
     rng = np.random.default_rng(0)
     options: dict[int, list[Floats]] = {}
     for position, level in sorted(enumerate(community.levels), key=lambda item: _coarseness(item[1])):
-        means = level.total(residuals) / np.maximum(level.total(np.ones((community.rows, 1))), 1)
+        means = residuals
+        if not np.array_equal(level.index, np.arange(level.size)):
+            means = level.total(residuals)
+            means /= np.maximum(np.bincount(level.index, minlength=level.size), 1)[:, None]
         if level.lattice is not None:
             means = _smoothed(level, means)
         if level.shared:
