@@ -92,3 +92,11 @@ def test_new_york_is_mapped(shared):
     page = Path("out/report.html").read_text("utf-8")
     assert "pairs of neighbours 6172" in page
     assert "Red areas" in page
+
+
+def test_a_community_takes_neighbours_too():
+    PLOTS.rename_axis("site")[["k", "w"]].to_csv("species.csv")
+    PLOTS.rename_axis("site")[["plot"]].to_csv("sites.csv")
+    files = ["species.csv", "--sites", "sites.csv", "--neighbours", "edges.csv", "--categorical", "plot"]
+    assert main(["fit", *files, "--formula", "~ shared(car(plot))", "--family", "poisson", "--out", "out"]) == 0
+    assert sy.load("out/fit.nc").group_effects()["unit"].tolist() == ["1.1", "1.10", "1.2"]

@@ -4,14 +4,15 @@ import re
 import time
 from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import pandas as pd
 
+from sympatry.arguments import checked_jobs, whole_number
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, load_table
 from sympatry.engines.mcmc.checkpoints import Checkpoint
-from sympatry.engines.mcmc.runner import Run, chosen_seed, whole_number
+from sympatry.engines.mcmc.runner import Run, chosen_seed
 from sympatry.errors import SympatryError, suggestion
 from sympatry.formula import Expr, evaluate
 from sympatry.limits import check_memory
@@ -53,6 +54,12 @@ def _within_memory(setup: CommunitySetup) -> CommunitySetup:
     return setup
 
 
+def _with_response(survey: Survey, response: Expr) -> pd.DataFrame:
+    """The site table, with any species that the response names."""
+    species = [name for name in response.columns if name in survey.species and name not in survey.sites]
+    return survey.sites.join(survey.species[species]) if species else survey.sites
+
+
 def _data_of(setup: CommunitySetup | HierarchySetup) -> list[object]:
     if isinstance(setup, CommunitySetup):
         survey = setup.survey
@@ -82,8 +89,7 @@ class Model(Specification):
     def _table_of_one(self, response: Expr, data: Survey | TableSource) -> CommunitySetup:
         """One response of a family with two formulas is fitted as a species table of one column."""
         if isinstance(data, Survey):
-            named = [name for name in response.columns if name in data.species and name not in data.sites]
-            table, neighbours = data.sites.join(data.species[named]), data.neighbours
+            table, neighbours = _with_response(data, response), data.neighbours
         else:
             table, neighbours = load_table(data, [*self.parsed.labels, *filter(None, [self.visits])]), None
         species = pd.DataFrame({str(response): evaluate(response, table, allow_missing=True)}, table.index)
@@ -104,8 +110,7 @@ class Model(Specification):
         data.check_labels(self.parsed.labels)
         if response is None:
             return _within_memory(CommunitySetup(self, data))
-        species = [name for name in response.columns if name in data.species and name not in data.sites]
-        return HierarchySetup(self, data.sites.join(data.species[species]) if species else data.sites, data.neighbours)
+        return HierarchySetup(self, _with_response(data, response), data.neighbours)
 
     def fit(
         self, data: Survey | TableSource, method: str = "auto", jobs: int | None = None
@@ -125,8 +130,8 @@ class Model(Specification):
             kind = "A species table" if community else "One response"
             raise SympatryError(f"{kind} has no method {method!r}. {suggestion(str(method), methods)}")
         if isinstance(setup, CommunitySetup):
-            with threads(jobs if jobs in (None, -1) else whole_number("jobs", jobs, 1)):
-                fit = CommunityFit.of(cast(Model, setup.model), with_factors_chosen(setup, spare=False), method)
+            with threads(checked_jobs(jobs)):
+                fit = CommunityFit.of(setup.model, with_factors_chosen(setup, spare=False), method)
             return finished(fit, started)
         return finished(HierarchyFit.of(self, setup, method), started)
 
@@ -150,7 +155,7 @@ class Model(Specification):
         run = Run(chains, draws, WARMUP[type(setup)] if warmup is None else warmup, chosen_seed(seed, kept), jobs, kept)
         if isinstance(setup, CommunitySetup):
             with threads(run.jobs):
-                posterior = CommunityPosterior.of(cast(Model, setup.model), with_factors_chosen(setup, spare=True), run)
+                posterior = CommunityPosterior.of(setup.model, with_factors_chosen(setup, spare=True), run)
             return finished(posterior, started)
         return finished(HierarchyPosterior.of(self, setup, run), started)
 

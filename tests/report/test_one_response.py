@@ -135,3 +135,13 @@ def test_trials_weights_and_unobserved_rows_are_compared_and_reported(table, tmp
 def test_mistakes_are_named(on_grid, plot, options, message):
     with pytest.raises(sy.SympatryError, match=message):
         getattr(on_grid.plot, plot)(**options, ax=new_axes())
+
+
+@pytest.mark.parametrize("family", ["lognormal", "zero_inflated_poisson"])
+def test_fields_and_own_intercepts_use_the_mean_where_that_is_not_the_inverse_link(family):
+    rng, group = np.random.default_rng(1), np.arange(400) % 8
+    level = np.exp(2 + np.linspace(-1, 1, 8))[group]
+    y = level * rng.lognormal(0, 1, 400) if family == "lognormal" else rng.poisson(level) * (rng.random(400) < 0.6)
+    fit, means = sy.Model("y ~ (1 | g)", family).fit(pd.DataFrame({"y": y, "g": group})), np.bincount(group, y) / 50
+    assert sy.field(fit)["estimate"].mean() == pytest.approx(means.mean(), rel=0.1)
+    assert (sy.shrinkage(fit)["raw"] - sy.shrinkage(fit)["pooled"]).mean() == pytest.approx(0, abs=0.1)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from sympatry.cli.one_response import named_priors, read_rows
+from sympatry.cli.one_response import check_neighbours, named_priors, read_rows
 from sympatry.cli.outputs import CHECKPOINT, check_outputs, resuming
 from sympatry.cli.reading import Reading, column_names
 from sympatry.cli.terminal import cautions_once, typed
@@ -121,7 +121,7 @@ def fit(
     seed
         For MCMC and the folds.
     jobs
-        How many chains or folds run at once.
+        How many threads, chains or folds run at once.
     folds
         Also cross-validate, on this number of folds or on those in this column.
     by
@@ -167,9 +167,10 @@ def fit(
         weights=weights,
         **{name: None if text is None else typed(text) for name, text in of_family.items()},
     )
+    check_neighbours(model, neighbours)
     if model.parsed.response is None:
         _refuse(
-            {"neighbours": neighbours, "weights": weights, "prior": prior},
+            {"weights": weights, "prior": prior},
             'is for one response. Name it in the formula, as in "y ~ x".',
         )
     else:
@@ -182,7 +183,15 @@ def fit(
     with cautions_once() as show, cluster(scheduler):
         data = (
             read_survey(
-                species, sites, traits, tree, id=id, categorical=factors, **reading.of_files(), **reading.of_species()
+                species,
+                sites,
+                traits,
+                tree,
+                neighbours,
+                id=id,
+                categorical=factors,
+                **reading.of_files(),
+                **reading.of_species(),
             )
             if model.parsed.response is None
             else read_rows(model, species, neighbours, factors, reading)
@@ -196,7 +205,7 @@ def fit(
                 force,
             )
             if method == "mcmc"
-            else model.fit(data, method)
+            else model.fit(data, method, jobs)
         )
         evaluation = None if split is None else cross_validate(result, split, by, seed or 0, jobs)
         result.save(saved)

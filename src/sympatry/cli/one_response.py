@@ -1,4 +1,4 @@
-"""What the commands need for a model of one response."""
+"""What the commands need for priors, neighbours and the table of one response."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +28,14 @@ def named_priors(arguments: list[str]) -> dict[str, str]:
     return priors
 
 
+def check_neighbours(model: "Model", neighbours: Path | None) -> None:
+    areal = [term.label for term in model.parsed.random if term.areal]
+    if areal and neighbours is None:
+        raise SympatryError(f"{areal[0]} needs to know which areas touch. Add --neighbours, with an edge list.")
+    if neighbours is not None and not areal:
+        raise SympatryError("--neighbours is for a formula with car(area) or bym2(area). Add one, or leave it out.")
+
+
 def read_rows(
     model: "Model", path: Path, neighbours: Path | None, factors: list[str], reading: Reading
 ) -> "Survey | pd.DataFrame":
@@ -36,11 +44,6 @@ def read_rows(
     from sympatry.data.tables import load_table, with_categories
 
     formula = model.parsed
-    areal = [term.label for term in formula.random if term.structure in ("car", "bym2")]
-    if areal and neighbours is None:
-        raise SympatryError(f"{areal[0]} needs to know which areas touch. Add --neighbours, with an edge list.")
-    if neighbours is not None and not areal:
-        raise SympatryError("--neighbours is for a formula with car(area) or bym2(area). Add one, or leave it out.")
     table = with_categories(load_table(with_options(path, **reading.of_files()), [*factors, *formula.labels]), factors)
     return table if neighbours is None else read_survey(sites=table, neighbours=neighbours, **reading.of_files())
 

@@ -1,5 +1,6 @@
 """Where rows lie, and compact blocks of them."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -10,12 +11,29 @@ from sympatry.data.columns import Columns
 from sympatry.errors import SympatryError, listing
 
 _USUAL = (("longitude", "latitude"), ("lon", "lat"), ("long", "lat"), ("easting", "northing"), ("x", "y"))
+_LONGITUDE = re.compile(r"(?i)(.*[._ ]|decimal)?(lon|long|lng|longitude)([._ ].*)?")
+_LATITUDE = re.compile(r"(?i)(.*[._ ]|decimal)?(lat|latitude)([._ ].*)?")
 
 
 def usual_coordinates(columns: Iterable[object]) -> tuple[str, str] | None:
     """The pair of columns that are named as coordinates usually are."""
     headers = {str(name).lower(): str(name) for name in columns}
     return next(((headers[x], headers[y]) for x, y in _USUAL if x in headers and y in headers), None)
+
+
+def degree_columns(names: Sequence[str]) -> list[int]:
+    """The positions of longitude and latitude, if two columns are named so."""
+    named = [[k for k, name in enumerate(names) if kind.fullmatch(name)] for kind in (_LONGITUDE, _LATITUDE)]
+    return named[0] + named[1] if len(names) == 2 and sorted(named) == [[0], [1]] else []
+
+
+def are_degrees(lonlat: Floats) -> bool:
+    return bool((np.abs(lonlat) <= [360, 90]).all())
+
+
+def on_sphere(lonlat: Floats) -> Floats:
+    east, north = np.radians(lonlat).T
+    return np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
 
 def positions(table: pd.DataFrame, names: Sequence[str]) -> Floats:
@@ -28,10 +46,8 @@ def positions(table: pd.DataFrame, names: Sequence[str]) -> Floats:
         )
         source.require(name, ~np.isfinite(values))
         axes.append(values)
-    if tuple(name.lower() for name in names) in _USUAL[:3] and np.abs(axes[1]).max() <= 90:
-        east, north = np.radians(axes)
-        axes = [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
-    return np.column_stack(axes)
+    points, degrees = np.column_stack(axes), degree_columns(names)
+    return on_sphere(points[:, degrees]) if degrees and are_degrees(points[:, degrees]) else points
 
 
 def compact_blocks(points: Floats, count: int, names: Sequence[str]) -> Ints:

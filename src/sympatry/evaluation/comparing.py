@@ -7,6 +7,7 @@ from typing import Any, Protocol, overload, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import checked_jobs
 from sympatry.arrays import Ints
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, as_names
@@ -106,8 +107,7 @@ def _evaluate(
     blocks: Blocks = (),
     conditional: bool = False,
 ) -> Evaluation:
-    if jobs is not None and not (isinstance(jobs, int | np.integer) and (jobs >= 1 or jobs == -1)):
-        raise SympatryError(f"jobs must be a whole number, 1 or more, not {jobs!r}.")
+    checked_jobs(jobs)
     for name, result in results.items():
         if not isinstance(result, Result):
             raise SympatryError(f"{name!r} is a {type(result).__name__}, not a fitted model. Call fit or sample first.")

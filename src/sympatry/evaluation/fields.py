@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.model.structures.groups import Groups
 from sympatry.results.hierarchy import HierarchyResult
@@ -30,17 +30,19 @@ def intercepts(result: HierarchyResult, position: int) -> pd.DataFrame:
     return table[table["effect"] == "Intercept"].drop(columns=["term", "effect"]).reset_index(drop=True)
 
 
-def _scaled(result: HierarchyResult, type: str, beta: Floats, effects: Floats) -> Floats:
-    """From coefficients (draws, terms) and effects (draws, units)."""
+def _scaled(result: HierarchyResult, type: str, beta: Floats, effects: Floats, theta: Floats) -> Floats:
+    """From coefficients (draws, terms), effects (draws, units) and theta (draws, 1, slots)."""
     if type not in _TYPES:
         raise SympatryError(f"There is no field of type {type!r}. {suggestion(str(type), _TYPES)}")
     level = beta @ result.setup.training.covariates.mean(0)
-    return effects if type == "effect" else result.family.link.mean(level[:, None] + effects)
+    return effects if type == "effect" else result.family.mean(level[:, None] + effects, theta)
 
 
 def _draws(result: HierarchyResult, position: int, type: str) -> Floats:
     draws = result.parameter_draws()
-    return _scaled(result, type, draws["beta"][:, 0], draws[f"effects_{position}"][:, :, 0])
+    return _scaled(
+        result, type, draws["beta"][:, 0], draws[f"effects_{position}"][:, :, 0], result.theta_of(draws["parameters"])
+    )
 
 
 def field(result: HierarchyResult, term: str | None = None, type: str = "expected") -> pd.DataFrame:
@@ -55,7 +57,9 @@ def field(result: HierarchyResult, term: str | None = None, type: str = "expecte
         return table
     mean, se, lower, upper = summarise(_draws(result, position, type))
     if not result.bayesian:
-        mean = _scaled(result, type, result.statistics("beta")[0], table["estimate"].to_numpy()[None])[0]
+        mean = _scaled(
+            result, type, result.statistics("beta")[0], table["estimate"].to_numpy()[None], result.theta()[None]
+        )[0]
     return table.assign(estimate=mean, se=se, lower=lower, upper=upper)
 
 

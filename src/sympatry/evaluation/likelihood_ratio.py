@@ -15,10 +15,8 @@ from sympatry.sur.fit import SURFit
 
 
 def _likelihood(result: Result) -> tuple[float, int]:
-    if isinstance(result, Estimated | SURFit):
+    if isinstance(result, Estimated | SURFit | FixedFit):
         return result.loglik, result.parameter_count
-    if isinstance(result, FixedFit):
-        return -result.deviance / 2, round((result.aic - result.deviance) / 2)
     raise SympatryError(
         "A likelihood-ratio test takes two results of fit(): of a Model, a SUR without blocks or a Selection without "
         "random slopes. After sampling, use loo()."

@@ -20,6 +20,7 @@ def shrinkage(result: HierarchyResult, term: str | None = None) -> pd.DataFrame:
     table, seen, family = intercepts(result, position), result.setup.seen, result.family
     index, pooled = result.setup.structures[position].index[seen], table["estimate"].to_numpy()
     y, weights = result.setup.response.y[seen], result.weights()[seen]
+    theta, trials = result.theta()[0], result.setup.response.trials[seen]
     rest = result.predict(type="link").to_numpy()[seen, 0] - pooled[index]
 
     def total(values: Floats) -> Floats:
@@ -28,7 +29,7 @@ def shrinkage(result: HierarchyResult, term: str | None = None) -> pd.DataFrame:
     raw, step = np.zeros(len(table)), np.abs(y - rest).max() if family.has_units else _REACH
     for _ in range(_HALVINGS):
         step /= 2
-        raw += step * np.sign(total(y - family.link.mean(rest + raw[index])))
+        raw += step * np.sign(total(y - family.mean(rest + raw[index], theta, trials)))
     for end, limit in zip(family.ends(y), (-np.inf, np.inf), strict=True):
         raw[total(1.0 - end) == 0] = limit
     table = table.assign(size=total(np.ones(len(y))), raw=raw, pooled=pooled)

@@ -15,9 +15,9 @@ from sympatry.formula.coding import Block, code_term
 from sympatry.formula.evaluation import Basis, Evaluator, Variable
 from sympatry.formula.expressions import Expr
 from sympatry.formula.terms import Terms, term_name
+from sympatry.limits import MAX_CELLS
 
 MAX_COLUMNS = 10_000
-MAX_CELLS = 10**9
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 )
 _TRUTH = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 # T and F may be columns, so they are truth values only in arguments that take one.
-_SWITCHES = ("raw", "center", "scale", "intercept")
+_SWITCHES = ("raw", "center", "scale", "intercept", "residual", "quadratic", "lonlat")
 
 
 class Token(NamedTuple):

@@ -50,6 +50,16 @@ class RandomTerm:
         """Whether the grouping's columns are times or coordinates, rather than labels."""
         return self.structure in ("rw", "ar1", "gp")
 
+    @property
+    def areal(self) -> bool:
+        """Whether it needs to know which areas touch."""
+        return any(part.structure in ("car", "bym2") for part in self.parts)
+
+    def is_called(self, name: object) -> bool:
+        """By its label or its grouping, whatever the spaces."""
+        spellings = ["".join(text.split()) for text in (self.label, ":".join(self.unit_columns))]
+        return "".join(str(name).split()) in spellings
+
 
 def _is_structure(expr: Expr) -> bool:
     return expr.is_call(*_STRUCTURES) or (expr.is_binary(":") and all(map(_is_structure, expr.arguments)))
@@ -105,7 +115,7 @@ def _covariates(call: Expr, key: str, given: dict[str, Expr]) -> Terms:
 
 
 def _switch(call: Expr, key: str, given: dict[str, Expr], default: bool) -> bool:
-    value = {"T": True, "F": False}.get(given[key].code, given[key].value) if key in given else default
+    value = given[key].value if key in given else default
     if not isinstance(value, bool):
         raise SympatryError(f"In {call}, {key}= is TRUE or FALSE.")
     return value

@@ -49,7 +49,9 @@ def community_graph(model: Specification, setup: CommunitySetup | None) -> Graph
             law = known(f"student_t({UNPOOLED_LOADINGS.degrees:g}, 0, {prior.loading_sd:g})")
             loadings = unknown(f"loadings\n{term.label}", None if model.pooling else law, (species,))
             if model.pooling and shrinkage:
-                loadings.parents.append(unknown("shrinkage of factors", f"gamma({shrinkage.first_shape:g}, 1)"))
+                loadings.parents.append(
+                    unknown("shrinkage of factors", f"gamma({shrinkage.first_shape:g}, {shrinkage.first_rate:g})")
+                )
             elif model.pooling:
                 loadings.parents += [unknown("mean of loadings", known(f"normal(0, {prior.loading_sd:g})")), spread]
             effects.append(graph.branch(loadings))

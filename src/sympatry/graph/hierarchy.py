@@ -16,11 +16,17 @@ from sympatry.model.specification import Specification
 _MOST_COEFFICIENTS = 5
 
 
+def _shape(part: RandomTerm) -> str | None:
+    """A structure's parameter beside its sd."""
+    has_rho = part.structure in ("bym2", "ar1") or part.options.get("type", "intrinsic") != "intrinsic"
+    return "rho" if has_rho else "range" if part.structure == "gp" else None
+
+
 def _parameter_names(term: RandomTerm) -> list[str]:
     """As far as a formula tells: without data, a factor's slopes count as one."""
     if term.structure != "independent":
-        has_rho = term.structure in ("bym2", "ar1") or term.options.get("type", "intrinsic") != "intrinsic"
-        return [f"sd({term.label})", *[f"rho({term.label})"] * has_rho]
+        kinds = [_shape(part) for part in term.parts]
+        return [f"{kind}({term.label})" for kind in ("sd", *dict.fromkeys(filter(None, kinds)))]
     effects, group = [term_name(slope) for slope in term.slopes.with_intercept], ":".join(term.grouping)
     pairs = combinations(effects, 2) if term.correlated else ()
     return [*(f"sd({effect} | {group})" for effect in effects), *(f"cor({a}, {b} | {group})" for a, b in pairs)]
@@ -65,7 +71,7 @@ def hierarchy_graph(model: Specification, setup: HierarchySetup | None, bayesian
         effects = [graph.branch(parameter(name)) for name in terms]
     for position, (term, names) in enumerate(zip(formula.random, parameters, strict=True)):
         parents = [parameter(name) for name in names]
-        parents += [Node("neighbours", "data")] * (term.structure in ("car", "bym2"))
+        parents += [Node("neighbours", "data")] * (term.areal)
         units = plate(":".join(term.grouping), None if setup is None else len(setup.structures[position].units))
         effects.append(graph.branch(Node(term.label, "unknown", parents, (units,))))
     centre = (effects[0].column + effects[-1].column) / 2 if effects else -1.0

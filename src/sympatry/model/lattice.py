@@ -131,7 +131,7 @@ class Lattice:
         self.to_entries = sparse.csr_array(self.from_entries.T)
         self._prior = sparse.csr_array((layout.multiple, (layout.slot, layout.which)))
         self._prior.resize((len(self.first), self._prior.shape[1]))
-        self.flat_structures, self.flat = flat, np.zeros(self.size, bool)
+        self.flat = np.zeros(self.size, bool)
         for number in flat:
             self.flat[field.units[number]] = True
         self.constraints: Floats = (layout.zero_sum[:, None] == np.arange(field.zero_sums)).astype(float)

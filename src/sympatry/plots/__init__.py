@@ -50,7 +50,7 @@ PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
     (OneResponseEvaluation, [one_response.coefficients, fields.fields]),
     (SelectionResult, [selection.curve, checks.worm, checks.qq, selection.by_animal]),
     (SelectionPosterior, [selection.rhat]),
-    (SelectionEvaluation, [selection.coefficients, selection.curve, selection.log_w, selection.calibration]),
+    (SelectionEvaluation, [one_response.coefficients, selection.curve, selection.log_w, selection.calibration]),
     (SURResult, [systems.coefficients, systems.residual_correlation, systems.diagnostics, *systems.PANELS]),
     (SystemEvaluation, [systems.rmse, systems.standard_errors]),
 ]

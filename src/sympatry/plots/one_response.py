@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from sympatry.evaluation.one_response import OneResponseEvaluation
+from sympatry.evaluation.outcome import Evaluation
 from sympatry.plots.effects import of_term, without_intercepts
 from sympatry.plots.style import GREY, LINE, axes, legend, name_rows, room_for, series, showing
 
 
-def coefficients(evaluation: OneResponseEvaluation, term: str | None = None, ax: Axes | None = None) -> Axes:
+def coefficients(evaluation: Evaluation, term: str | None = None, ax: Axes | None = None) -> Axes:
     """Each term's estimate and interval in every model that has it."""
     table, models = evaluation.coefficients(), list(evaluation.results)
     table = without_intercepts(table) if term is None else of_term(table, term)

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from sympatry.engines.mcmc.runner import whole_number
+from sympatry.arguments import whole_number
 from sympatry.errors import SympatryError
 from sympatry.plots.style import BLUE, axes, legend, plain, showing
 from sympatry.results.hierarchy import HierarchyResult

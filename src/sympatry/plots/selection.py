@@ -9,7 +9,7 @@ from sympatry.errors import SympatryError
 from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.plots import convergence
 from sympatry.plots.effects import intervals, of_term, without_intercepts
-from sympatry.plots.style import BLUE, GREY, VERMILION, axes, legend, name_rows, plain, room_for, series, showing
+from sympatry.plots.style import BLUE, GREY, VERMILION, axes, legend, plain, series, showing
 from sympatry.selection.mixed import SelectionPosterior
 from sympatry.selection.result import SelectionResult
 
@@ -73,24 +73,6 @@ def by_animal(result: SelectionResult, term: str | None = None, ax: Axes | None 
 def rhat(result: SelectionPosterior, ax: Axes | None = None) -> Axes:
     """R-hat for each kind of quantity on which convergence is judged."""
     return convergence.rhat(result.engine, ax)
-
-
-def coefficients(evaluation: SelectionEvaluation, ax: Axes | None = None) -> Axes:
-    """Each model's coefficients with their intervals."""
-    table = without_intercepts(evaluation.coefficients())
-    rows, terms = pd.factorize(table["term"])
-    count, entries = len(evaluation.results), list[tuple[str, Artist]]()
-    ax = axes(ax, 6.4 + room_for(terms), 0.9 + max(0.2 * count, 0.3) * max(len(terms), 3))
-    ax.axvline(0, color=GREY, linewidth=0.8)
-    for number, name in enumerate(evaluation.results):
-        own = (table["model"] == name).to_numpy()
-        places, part = rows[own] + 0.6 * (number - (count - 1) / 2) / count, table[own]
-        ax.hlines(places, part["lower"], part["upper"], series(number)["color"], linewidth=1.3)
-        entries.append((name, ax.plot(part["estimate"], places, linestyle="", **series(number))[0]))
-    name_rows(ax, list(terms))
-    ax.set_xlabel("Coefficient, with 95 % interval")
-    legend(ax, entries)
-    return showing(ax, table)
 
 
 def log_w(

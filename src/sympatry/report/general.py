@@ -6,12 +6,11 @@ from functools import partial
 from sympatry.engines.mcmc.diagnostics import LEAST_ESS, USUAL_RHAT, USUAL_SHARE, WORST_RHAT
 from sympatry.plots.convergence import QUANTITIES, trace
 from sympatry.plots.style import on_scale
+from sympatry.report.answers import scrolling
 from sympatry.report.blocks import Chart, Lines, Section, Table
 from sympatry.results.base import Result
 from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.sampled import Sampled
-
-_ROWS_IN_VIEW = 45
 
 
 def overview(result: Result) -> Iterator[Section]:
@@ -41,8 +40,7 @@ def estimates(result: Result) -> Iterator[Section]:
     caption = "Red effects are positive and blue ones negative."
     if responses == 1:
         caption += " Grey intervals cover zero."
-    if responses > _ROWS_IN_VIEW:
-        caption += f" Scroll within the chart to see all {responses} responses."
+    caption += scrolling(responses)
     # One intercept makes no chart, and a model of one response explains its parameters in a section of their own.
     charts = [Chart(caption, result.plot.coefficients)] * (responses > 1 or any(coefficients["term"] != "Intercept"))
     others = (

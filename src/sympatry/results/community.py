@@ -203,10 +203,7 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
             raise SympatryError("The model has no latent term. Add one to its formula, such as latent(2).")
         if term is None:
             return list(known.values())
-        matches = [
-            position for label, position in known.items() if "".join(label.split()) == "".join(str(term).split())
-        ]
-        matches = matches or [p for p in known.values() if ":".join(self.setup.random[p].unit_columns) == term]
+        matches = [position for position in self.factors if self.random[position].is_called(term)]
         if not matches:
             raise SympatryError(f"The model has no latent term {term!r}. {suggestion(str(term), known)}")
         return matches

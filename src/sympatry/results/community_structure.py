@@ -37,12 +37,7 @@ class CommunityStructure:
         known = {result.setup.random[position].label: position for position in positions}
         if not known:
             raise SympatryError(f"The model has no {lacking}.")
-        wanted = "".join(str(term).split())
-        matches = [
-            position
-            for label, position in known.items()
-            if term is None or wanted in ("".join(label.split()), ":".join(result.setup.random[position].unit_columns))
-        ]
+        matches = [position for position in positions if term is None or result.random[position].is_called(term)]
         if len(matches) != 1:
             raise SympatryError(f"Name one term with term=. {suggestion(str(term or ''), known)}")
         return matches[0]

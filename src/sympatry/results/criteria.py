@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats, Ints
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, SympatryWarning, listing
 from sympatry.formula import Units
 from sympatry.model.presence import stacked

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, check_choice, listing, suggestion
 from sympatry.results.additive import Additive
 from sympatry.results.prediction import Predictor

@@ -116,11 +116,7 @@ class HierarchyResult(Answers):
         """The random terms with this label or this grouping column; or all."""
         if not self.random_terms:
             raise SympatryError("The model has no group or spatial term. Add one to its formula, such as (1 | site).")
-        wanted = "".join(str(term).split())
-        spellings = [
-            ("".join(t.label.split()), ":".join(t.grouping).replace(" ", "")) for t in self.model.parsed.random
-        ]
-        found = [position for position, names in enumerate(spellings) if term is None or wanted in names]
+        found = [position for position, one in enumerate(self.random) if term is None or one.is_called(term)]
         if not found:
             raise SympatryError(f"The model has no random term {term!r}. {suggestion(str(term), self.random_terms)}")
         return found

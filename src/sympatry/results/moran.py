@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats, Ints
 from sympatry.data.coordinates import positions
 from sympatry.data.neighbours import Neighbours
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError
 from sympatry.formula import Units
 

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from joblib import parallel_config
 
+from sympatry.arguments import check_coverage, checked_jobs
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
-from sympatry.engines.mcmc.runner import Draws, whole_number
+from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError
 from sympatry.families.hurdle import Hurdle, HurdleLaw
 from sympatry.families.law import Law
@@ -27,7 +28,7 @@ from sympatry.results.conditioning import Belief, Conditioning, linked_rows
 from sympatry.results.estimated import Estimated
 from sympatry.results.given import given_table
 from sympatry.results.scenarios import At, New, flag_extrapolation, new_table, predictable, read_rows
-from sympatry.results.summaries import check_coverage, limits
+from sympatry.results.summaries import limits
 from sympatry.results.targets import Target, find_target
 
 if TYPE_CHECKING:
@@ -251,8 +252,7 @@ def _prepared(
     result: Additive, new: New, type: str, of: str, at: At, given: Given, skip: bool, jobs: int | None
 ) -> tuple[Predictor, Request]:
     target = find_target(result, of, type)
-    if jobs not in (None, -1):
-        whole_number("jobs", jobs, 1)
+    checked_jobs(jobs)
     request = Request.read(result, new, at, given, skip, type == "observation" or target.of_presence)
     if new is not None or at:
         flag_extrapolation(result, request.table.iloc[request.kept] if skip else request.table)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import check_coverage
 from sympatry.data.rasters import File, RasterSource, open_rasters
 from sympatry.errors import SympatryError, SympatryWarning, check_choice, listing
 from sympatry.results.additive import Additive
 from sympatry.results.prediction import Predictor, Request, predicted
 from sympatry.results.scenarios import At, beyond_range, checked, needed, new_table, predictable, sizes
-from sympatry.results.summaries import check_coverage
 from sympatry.results.targets import find_target
 
 EXTRAPOLATION = "extrapolation"

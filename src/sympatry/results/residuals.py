@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats
 from sympatry.data.tables import as_names
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.families import Law
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive

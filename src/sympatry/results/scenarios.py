@@ -15,6 +15,7 @@ from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.errors import SympatryError, SympatryWarning, check_choice, listing
 from sympatry.formula.expressions import columns_of
+from sympatry.formula.terms import Terms
 from sympatry.model.rows import Rows
 from sympatry.results.additive import Additive
 from sympatry.results.base import rows_of
@@ -23,12 +24,15 @@ New: TypeAlias = TableSource | Survey | None
 At: TypeAlias = Mapping[str, Any] | None
 
 
-def covariates(result: Additive) -> list[str]:
-    """The columns whose values have effects, as against those that name units or give an offset."""
+def _all_terms(result: Additive) -> list[Terms]:
     formula = result.model.parsed
     parts = [*(one.fixed for one in result.model.formulas), formula.shared]
-    parts += [part for term in formula.random for part in (term.slopes, term.on, term.varying)]
-    return list(dict.fromkeys(name for part in parts for name in part.columns))
+    return parts + [part for term in formula.random for part in (term.slopes, term.on, term.varying)]
+
+
+def covariates(result: Additive) -> list[str]:
+    """The columns whose values have effects, as against those that name units or give an offset."""
+    return list(dict.fromkeys(name for part in _all_terms(result) for name in part.columns))
 
 
 def needed(result: Additive) -> list[str]:
@@ -118,10 +122,7 @@ def _unseen(result: Additive, table: pd.DataFrame, name: str) -> Mask:
 
 def _coded(result: Additive) -> list[str]:
     """Factors of which each level has an effect. A column that is only compared, as in I(a == "b"), may hold any."""
-    formula = result.model.parsed
-    parts = [*(one.fixed for one in result.model.formulas), formula.shared]
-    parts += [part for term in formula.random for part in (term.slopes, term.on, term.varying)]
-    plain = [expr for part in parts for expr in part.variables if expr.kind == "column"]
+    plain = [expr for part in _all_terms(result) for expr in part.variables if expr.kind == "column"]
     plain += [expr for design in result.designs for expr in design.levels if len(expr.columns) == 1]
     names = dict.fromkeys(expr.columns[0] for expr in plain if not any(n.kind == "operator" for n in expr.walk()))
     return [name for name in names if is_factor(result, name)]

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import check_coverage, whole_number
 from sympatry.arrays import Floats, Ints
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
@@ -16,7 +16,7 @@ from sympatry.results.associations import species_positions
 from sympatry.results.community_terms import Effect
 from sympatry.results.prediction import Request, drawn_with_law
 from sympatry.results.scenarios import At, New
-from sympatry.results.summaries import check_coverage, limits
+from sympatry.results.summaries import limits
 from sympatry.results.targets import find_target
 from sympatry.results.two_parts import plain_laws
 

@@ -3,12 +3,6 @@
 import numpy as np
 
 from sympatry.arrays import Floats
-from sympatry.errors import SympatryError
-
-
-def check_coverage(interval: object) -> None:
-    if interval is not None and not (isinstance(interval, float) and 0 < interval < 1):
-        raise SympatryError(f"interval is a coverage between 0 and 1, such as 0.95, not {interval!r}.")
 
 
 def limits(draws: Floats, coverage: float = 0.95) -> Floats:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import check_coverage
 from sympatry.arrays import Floats
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError
@@ -15,7 +16,7 @@ from sympatry.families.hurdle import Hurdle, HurdleLaw
 from sympatry.model.rows import Rows
 from sympatry.results.additive import Additive
 from sympatry.results.scenarios import At, New, covariates, new_table, read_rows, typical
-from sympatry.results.summaries import check_coverage, limits
+from sympatry.results.summaries import limits
 
 
 def hurdle_law(law: Law, rows: Rows, moments: Callable[[Rows], tuple[Floats, Floats]]) -> HurdleLaw:

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from sympatry.arguments import check_coverage, whole_number
 from sympatry.arrays import Floats
 from sympatry.data.columns import Columns, holds_numbers
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, SympatryWarning, check_choice
 from sympatry.families import find_family
 from sympatry.formula import describe_columns
@@ -101,7 +101,7 @@ class SelectionResult(Result):
             the one point chosen from its set.
         """
         check_choice("prediction of type", type, PREDICTIONS)
-        _check_coverage(interval)
+        check_coverage(interval)
         table = self.table if new is None else rows_of(new, self.table)
         values = self._log_w(self._rows(table), None, interval)
         if type == "choice":
@@ -161,7 +161,7 @@ class SelectionResult(Result):
         Covariates that are not given are typical. With no habitat, it is the strength of one unit more of each term.
         For a census it is an odds ratio.
         """
-        _check_coverage(interval or 0.0)
+        check_coverage(interval or 0.0)
         if habitat is None:
             if reference is not None:
                 raise SympatryError("Give the habitat to set against the reference, such as {'width': 10}.")
@@ -245,11 +245,6 @@ class SelectionResult(Result):
         facts = stored.facts | {"selection": self.model.arguments(), "seconds": self.seconds}
         tables = {"rows": used_columns(self.table, self.model.columns)}
         return replace(stored, kind="selection function", facts=facts, tables=tables)
-
-
-def _check_coverage(interval: object) -> None:
-    if interval is not None and not (isinstance(interval, float) and 0 < interval < 1):
-        raise SympatryError(f"interval is a coverage between 0 and 1, such as 0.95, not {interval!r}.")
 
 
 def _exponential(logs: Floats) -> Floats:

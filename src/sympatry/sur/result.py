@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import check_coverage
 from sympatry.arrays import Floats, Ints
 from sympatry.data.columns import Columns
 from sympatry.data.coordinates import usual_coordinates
 from sympatry.data.rasters import File, RasterSource
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, as_names
-from sympatry.errors import SympatryError, SympatryWarning, check_choice
+from sympatry.errors import SympatryWarning, check_choice
 from sympatry.families import find_family
 from sympatry.results.base import Result, rows_of
 from sympatry.results.moran import moran_table
@@ -128,8 +129,7 @@ class SURResult(Result):
         type, of = _request(type, of)
         if interval is None:
             return self._predicted(new, given, lambda part: part.value(type), 1)[0]
-        if not isinstance(interval, float) or not 0 < interval < 1:
-            raise SympatryError(f"interval is a probability between 0 and 1, such as 0.95, not {interval!r}.")
+        check_coverage(interval)
         layers = self._predicted(new, given, lambda part: [part.value(type), *part.limits(type, of, interval)], 3)
         return pd.concat(layers, axis=1, keys=["estimate", "lower", "upper"])
 

@@ -2,26 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
-from numpy.polynomial.hermite_e import hermegauss
 
 from sympatry.arrays import Floats
 from sympatry.errors import SympatryError
 from sympatry.formula import Expr, evaluate
 from sympatry.formula.functions import bind, function_name
+from sympatry.numerics.quadrature import normal_rule
 
 _BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 LOG = 0.0
 """The power that stands for the logarithm, as with Box and Cox."""
-
-
-@cache
-def _normal_rule(nodes: int) -> list[tuple[float, float]]:
-    points, weights = hermegauss(nodes)
-    return list(zip(points.tolist(), (weights / weights.sum()).tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -35,10 +28,6 @@ class Transform:
     power: float = 1.0
     outer: tuple[float, float] = (1.0, 0.0)
     inner: tuple[float, float] = (1.0, 0.0)
-
-    @property
-    def is_identity(self) -> bool:
-        return self == Transform(self.response)
 
     def _core(self, z: Floats) -> Floats:
         core = (z - self.outer[1]) / self.outer[0]
@@ -70,7 +59,7 @@ class Transform:
 
     def _by_quadrature(self, core: Floats, sd: Floats) -> tuple[Floats, Floats, Floats]:
         mean, tilted, square = np.zeros((3, len(core)))
-        for point, weight in _normal_rule(32):
+        for point, weight in zip(*normal_rule(32), strict=True):
             value = np.maximum(core + sd * point, 0) ** (1 / self.power)
             mean += weight * value
             tilted += weight * value * point

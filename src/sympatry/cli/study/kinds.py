@@ -45,7 +45,7 @@ def _model(options: dict[str, Any]) -> Fitter:
         return lambda data, seed, jobs, checkpoint: model.sample(
             data, seed=seed, jobs=jobs, checkpoint=checkpoint, **sampling
         )
-    return lambda data, seed, jobs, checkpoint: model.fit(data, method)
+    return lambda data, seed, jobs, checkpoint: model.fit(data, method, jobs)
 
 
 def _sur(options: dict[str, Any]) -> Fitter:
@@ -70,7 +70,7 @@ KINDS = {
     "model": Kind(
         dict.fromkeys(["formula", "traits", "presence", "visits", "detection", "weights", "method"], TEXT)
         | dict.fromkeys(["family", "link", "dispersion", "cutoffs"], Value((str, dict), "a name or a table"))
-        | {"phylogeny": SWITCH, "pooling": SWITCH, **_SAMPLING}
+        | {"phylogeny": Value((bool, str), 'true, false or "per_covariate"'), "pooling": SWITCH, **_SAMPLING}
         | {
             "priors": Value((str, dict), "a name or a table"),
             "trials": Value((str, int, dict), "a column or a number"),

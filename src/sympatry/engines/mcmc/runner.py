@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from sympatry.arguments import whole_number
 from sympatry.engines.mcmc.checkpoints import Checkpoint, Progress
 from sympatry.engines.mcmc.shared import Shared
 from sympatry.engines.mcmc.team import Chain, Draws, Show, Team, progress_bar
@@ -28,12 +29,6 @@ class Judged(Protocol):
 
 
 Outcome = TypeVar("Outcome", bound=Judged)
-
-
-def whole_number(name: str, value: object, least: int) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise SympatryError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
 
 
 @dataclass(frozen=True)

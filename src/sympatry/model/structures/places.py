@@ -1,6 +1,5 @@
 """Gaussian processes over coordinates: exact for few places, and by nearest neighbours for many."""
 
-import re
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,6 +11,7 @@ from scipy.spatial import KDTree, distance
 from sympatry.arrays import Floats, Ints
 from sympatry.data.cells import label
 from sympatry.data.columns import Columns
+from sympatry.data.coordinates import are_degrees, degree_columns, on_sphere
 from sympatry.errors import SympatryError
 from sympatry.formula import RandomTerm
 from sympatry.model.distributions import Distribution
@@ -26,8 +26,6 @@ _KERNELS = ("exponential", "matern32", "matern52")
 _NUGGETS = (1e-8, 1e-5, 1e-4)  # smooth kernels make close places all but collinear
 _EARTH_KM = 6371.0
 _RANGE_STEP = 0.04  # draws whose log ranges round to the same multiple share their kriging weights
-_LONGITUDE = re.compile(r"(?i)(.*[._ ]|decimal)?(lon|long|lng|longitude)([._ ].*)?")
-_LATITUDE = re.compile(r"(?i)(.*[._ ]|decimal)?(lat|latitude)([._ ].*)?")
 
 
 class GaussianProcess(Structure):
@@ -79,22 +77,20 @@ class GaussianProcess(Structure):
 
     def _degrees(self, lonlat: object, coordinates: Floats) -> list[int]:
         """The columns of longitude and latitude: by their names, or else in that order. Empty if projected."""
-        named = [[k for k, name in enumerate(self.columns) if kind.fullmatch(name)] for kind in (_LONGITUDE, _LATITUDE)]
-        by_name = len(self.columns) == 2 and sorted(named) == [[0], [1]]
-        order = named[0] + named[1] if by_name else [0, 1]
+        by_name = degree_columns(self.columns)
+        order = by_name or [0, 1]
         if lonlat and len(self.columns) != 2:
             raise SympatryError(f"{self.label} must name two columns: longitude, then latitude.")
-        inferred = lonlat is None and by_name and (np.abs(coordinates[:, order]) <= [360, 90]).all()
+        inferred = lonlat is None and by_name and are_degrees(coordinates[:, order])
         return order if lonlat or inferred else []
 
     def _points(self, coordinates: Floats) -> Floats:
         if not self.degrees:
             return coordinates
-        if (np.abs(coordinates[:, self.degrees]) > [360, 90]).any():
+        if not are_degrees(coordinates[:, self.degrees]):
             names = " and ".join(repr(self.columns[k]) for k in self.degrees)
             raise SympatryError(f"{self.label} takes {names} as degrees of longitude and latitude, but some are not.")
-        east, north = np.radians(coordinates[:, self.degrees]).T
-        return np.asarray(_EARTH_KM * np.c_[np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
+        return _EARTH_KM * on_sphere(coordinates[:, self.degrees])
 
     def _regressions(self, targets: Floats, nearest: Ints) -> Regressions:
         return Regressions(targets, self.points, nearest, self.smoothness, _NUGGETS[self.smoothness])

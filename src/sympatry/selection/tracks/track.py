@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, SympatryWarning, listing
 from sympatry.selection.tracks.areas import draw_points, home_range, read_area
 from sympatry.selection.tracks.movement import MovementKernel, movement_columns
