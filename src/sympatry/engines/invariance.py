@@ -132,11 +132,11 @@ class Shift:
         else:
             carried = self.projections @ loadings
             left = loadings - community.traits @ carried[self.first_own]
-            weighted, pulls = (
+            weighted, forces = (
                 laws.decorrelated(left, count),
                 (effects - community.traits @ gamma) @ laws.precision[:, fixed],
             )
-            moments, slope = left.T @ weighted, (pulls.T[:, None] @ weighted)[:, 0]
+            moments, slope = left.T @ weighted, (forces.T[:, None] @ weighted)[:, 0]
         weighted = carried.swapaxes(1, 2) * laws.gamma_precision[fixed, None, None]
         scatter = _blocks(laws.precision[fixed, fixed], moments)
         np.einsum("chcg->chg", scatter)[:] += weighted @ carried

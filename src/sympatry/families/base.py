@@ -29,7 +29,7 @@ class Responses(NamedTuple):
     @classmethod
     def of(cls, family: "Family", y: Floats, weight: Floats | None, trials: Floats | None) -> "Responses":
         """From a table with NaN where it is unobserved."""
-        y, missing, ones = np.require(y, float, "CW"), np.isnan(y), np.ones(y.shape[1])
+        y, missing, ones = np.require(y, float, ["C", "W"]), np.isnan(y), np.ones(y.shape[1])
         weight, trials = (np.array(ones if part is None else part, float, ndmin=2) for part in (weight, trials))
         if missing.any():
             y = np.where(missing, [[member.example] for member in family.each(len(y))], y)

@@ -144,8 +144,10 @@ class Community:
 
     def design(self, scores: list[Floats], covariances: list[Floats] | None = None) -> Floats:
         """With the scores' covariances, its mean."""
-        given = zip(self.levels, scores, covariances or [None] * len(scores), strict=True)
-        return np.concatenate([self.covariates, *(level.features(*law) for level, *law in given)])
+        features = [
+            level.features(scores[k], covariances[k] if covariances else None) for k, level in enumerate(self.levels)
+        ]
+        return np.concatenate([self.covariates, *features])
 
     def in_columns(self, by_species: Floats, species: slice) -> Floats:
         """(species, rows, columns): a design that is `by_species` but for the local covariates, which it gains."""

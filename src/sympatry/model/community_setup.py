@@ -38,7 +38,7 @@ def _check_supported(model: Specification, survey: Survey) -> None:
         raise SympatryError("Without pooling, traits explain only slopes, and the formula has none. Add a covariate.")
     if model.phylogeny and (survey.tree is None or not model.pooling):
         raise SympatryError("phylogeny= needs pooling, and a survey with a tree: read_survey(..., tree=...).")
-    traits = [] if survey.traits is None else survey.traits.columns
+    traits = () if survey.traits is None else survey.traits.columns
     if misplaced := [name for name in model.parsed.columns if name in traits and name not in survey.sites]:
         raise SympatryError(
             f"{listing(misplaced)} is a trait, and the formula takes only site columns. With "
@@ -88,7 +88,7 @@ class CommunitySetup:
         )
         self.terms, self.column_terms, self.specific = columns.names, columns.terms, columns.specific
         covariates = columns.matrix(survey.sites) if like else columns.values
-        self.ranks = dict(ranks or (like.ranks if like else {}))
+        self.ranks: dict[str, int] = dict(ranks or (like.ranks if like else {}))
         """The number of factors of each latent term that names none; one until it is chosen."""
 
         # Sorted, so that the order in which terms are written changes nothing. Levels come first.
@@ -128,7 +128,7 @@ class CommunitySetup:
         return [*self._predictor_columns, *self.responses.site_columns]
 
     def _rows(self, table: pd.DataFrame, covariates: Floats, trials: Floats, found: list[Located]) -> Rows:
-        units, groups, located = ([place[k] for place in found] for k in range(3))
+        units, groups, located = [one[0] for one in found], [one[1] for one in found], [one[2] for one in found]
         varying, offset = [part.varying_in(table) for part in self.parts], total_offset(self.model.parsed, table)
         rows = Rows(covariates, offset, trials, units, varying, groups, located, self.columns.local(table))
         if isinstance(self.columns, HurdleColumns):

@@ -208,7 +208,7 @@ class System:
         self.places, self.to_entries = places.reshape(first.shape), lattice.to_entries
         self.alike = np.ascontiguousarray(np.einsum("ehh->eh", self.places))
         self.constraints = np.kron(lattice.constraints, np.eye(coupled))
-        self.floored = self.diagonal(lattice.constraints.any(1))
+        self.floored = self.diagonal(np.asarray(lattice.constraints.any(1)))
 
     def diagonal(self, nodes: Mask) -> Ints:
         """The places of these nodes' own precisions."""

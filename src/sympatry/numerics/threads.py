@@ -53,7 +53,7 @@ def threads(jobs: int | None) -> Iterator[None]:
 
 
 def side_by_side(function: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
-    pool, errors = _pool.get(), np.geterr() if len(items) > 1 else {}
+    pool = _pool.get()
     if pool is None or len(items) < 2:
         return list(map(function, items))
-    return list(pool.map(np.errstate(**errors)(function), items))
+    return list(pool.map(np.errstate(**np.geterr())(function), items))

@@ -63,7 +63,7 @@ def _standardised(setup: CommunitySetup, working: Draws) -> Draws:
 
 def _random_values(setup: CommunitySetup, working: Draws, effects: Floats) -> Draws:
     """`effects` are in the response's units. Scores and nodes stay at unit scale, but for species' own."""
-    named, units = {}, setup.scale.units
+    named, units = dict[str, Floats](), setup.scale.units
     for position, level in enumerate(setup.levels):
         named |= {name: working[name] for name in (f"{kind}_{position}" for kind in _OF_LEVELS) if name in working}
         if level.shared:
@@ -144,9 +144,8 @@ def _field_estimates(setup: CommunitySetup, information: Information, point: Dra
         noise = rng.standard_normal((*covariance.shape[:-1], _FIELD_DRAWS // 2))
         values, axes = np.linalg.eigh(covariance)
         noise /= np.sqrt((noise**2).mean(-1, keepdims=True))
-        return np.moveaxis(
-            axes * np.sqrt(np.clip(values, 0, 25))[..., None, :] @ np.concatenate([noise, -noise], -1), -1, 0
-        )
+        paired: Floats = axes * np.sqrt(np.clip(values, 0, 25))[..., None, :] @ np.concatenate([noise, -noise], -1)
+        return np.moveaxis(paired, -1, 0)
 
     for position, law in state.fields.items():
         free, rank = law.spread.free[0], community.levels[position].rank

@@ -109,7 +109,7 @@ def _moves(
 def _scale_gain(loadings: Floats, h: int, log_size: float, log_tau: Floats, prior: Shrinkage) -> float:
     if not prior.learnt:
         after = _column_density(loadings, h, h, (np.exp(log_size), 0.0), log_tau[h], prior.degrees)
-        return (
+        return float(
             after
             - _column_density(loadings, h, h, (1.0, 0.0), log_tau[h], prior.degrees)
             + loadings.shape[1] * log_size

@@ -27,7 +27,8 @@ def _own_mimics(community: Community) -> tuple[Floats, Floats]:
 
 def _constants(community: Community) -> dict[int, tuple[Floats, Floats]]:
     """For each quadratic level that can be recentred: the effects, and scores or nodes, that are always one."""
-    constant, plain, found = np.zeros(community.width), community.local_columns.start, {}
+    constant, plain = np.zeros(community.width), community.local_columns.start
+    found: dict[int, tuple[Floats, Floats]] = {}
     constant[:plain] = constant_in(community.covariates[:plain].T * community.own[:plain])
     for position, level in enumerate(community.levels):
         if level.quadratic and constant.any():

@@ -37,7 +37,7 @@ class OwnEffects:
         """The parameters that move for all species at once."""
         self.trajectories, self.walk = (
             Trajectories(species),
-            Walk(max(int(self.walking.sum()), 1), steps=1 + (~sds).any()),
+            Walk(max(int(self.walking.sum()), 1), steps=1 + int((~sds).any())),
         )
         self.step = np.full(species, 0.6 / np.sqrt(sds.sum()))
         self.priors = lattice.precision(lattice.sampled_shapes.raw(self.free))[0]

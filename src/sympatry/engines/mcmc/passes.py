@@ -119,8 +119,8 @@ class Table:
         self.family, self.kernels = observations.family, observations.kernels
         self.precision = "float32" if self.family.suits_single_precision(observations.data) else "float64"
         y, extra = (_runs(part, self.precision, repeat=True) for part in (observations.y, observations.extra))
-        local = np.empty((0, 1, community.rows)) if community.local is None else community.local
-        weight, local = (_runs(part, self.precision) for part in (observations.weight, local))
+        given = np.empty((0, 1, community.rows)) if community.local is None else community.local
+        weight, local = (_runs(part, self.precision) for part in (observations.weight, given))
         self.runs: list[tuple[Floats, Floats, Floats, Floats]] = list(zip(y, weight, extra, local, strict=True))
         # Local covariates are written into the one design, so their species must take turns.
         self.lanes = lanes(community.species, observations.y.size * (community.local is None), _CELLS_A_LANE)

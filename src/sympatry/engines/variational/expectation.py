@@ -190,7 +190,8 @@ class Expectation:
         predictor = self.predictor
         curvature = cells.curvature @ predictor.products.T
         damping = cells.damping @ predictor.products.T if self.classic and self.pooled else curvature
-        sums, community = [cells.score @ predictor.design.T, curvature, damping], predictor.community
+        sums: list[Floats] = [cells.score @ predictor.design.T, curvature, damping]
+        community = predictor.community
         if community.local is not None:
             sums[0][:, community.local_columns] += np.einsum("ji,vji->jv", cells.score, community.local[:, tile])
             curvature += predictor.pairs.pack(community.local_information(cells.curvature, predictor.design, tile))
@@ -219,7 +220,7 @@ class Expectation:
 
     @cached_property
     def own_step(self) -> OwnStep | None:
-        return self.state.own and OwnStep(self.state.own, *self._joined(slice(4, None)))
+        return OwnStep(self.state.own, *self._joined(slice(4, None))) if self.state.own else None
 
     def for_species(self) -> Derivatives:
         """With each species' own nodes eliminated, and with the barrier that keeps its bends positive."""

@@ -72,9 +72,8 @@ class Spread:
     def terms(self) -> Floats:
         """Minus the divergence from the prior, but for the means' part."""
         trace = np.einsum("behh,beh,e->b", self.covariance, self.prior, self.lattice.field.times)
-        return (
-            np.asarray(self.rank * self.sites.shape[-1] + self.log_determinants.sum(1) - self._inverse[1] - trace) / 2
-        )
+        twice: Floats = self.rank * self.sites.shape[-1] + self.log_determinants.sum(1) - self._inverse[1] - trace
+        return twice / 2
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Inclusion:
         )
         within = np.zeros_like(state.covariance)
         for subset in np.flatnonzero(self.weights.max(0) > 1e-9):
-            matrices, weights = self._conditioner(subset), self.weights[:, subset, None, None]
+            matrices, weights = self._conditioner(int(subset)), self.weights[:, subset, None, None]
             given, inner = apply(matrices[..., :width], self.effects), matrices[:, :width, :width]
             mean += weights[:, 0] * given
             square += weights * (matrices @ self.covariance @ matrices.swapaxes(1, 2) + outers(given))

@@ -85,18 +85,16 @@ class _Scores:
     def _newton(self, scores: Floats) -> tuple[Floats, FactorStack]:
         community, places = self.community, self.system.of_rows
         loadings = self.state.effects[:, len(community.covariates) :]
-        gradient, curvature = (
-            np.zeros((community.rows, loadings.shape[1])),
-            np.zeros((community.rows, *outers(loadings).shape[1:])),
-        )
+        gradient = np.zeros((community.rows, loadings.shape[1]))
+        curvature: Floats = np.zeros((community.rows, *outers(loadings).shape[1:]))
         for tile, (_, score, bend) in self._cells(scores, CURVATURE):
             gradient += score.T @ loadings[tile]
             curvature += np.tensordot(bend, outers(loadings[tile]), (0, 0))
         columns = np.concatenate([np.empty(0, int), *self.system.columns]) - len(community.covariates)
         loads, curvature = self.system.loads(self._by_level(scores)), community.observations.safe(curvature)
         factor = self.system.factor(curvature[:, columns[:, None], columns] * outers(loads), self.priors)
-        gradient = np.bincount(places.ravel(), (gradient[:, columns] * loads).ravel(), len(scores))
-        return factor.solve(gradient - self._pull(scores)), factor
+        by_place = np.bincount(places.ravel(), (gradient[:, columns] * loads).ravel(), len(scores))
+        return factor.solve(by_place - self._pull(scores)), factor
 
     def mode(self) -> tuple[Floats, FactorStack]:
         scores = self.start.copy()

@@ -151,7 +151,8 @@ class Relatives:
     def refreshed(self, state: State, slopes: Derivatives, population: Population) -> State:
         """The state with gamma and the cavities at their best, and with rho and V a step nearer theirs."""
         size, old = self.size, state.cavity
-        rho, spread = np.full(1, 0.3), population.covariance[:size, :size]
+        rho: Floats = np.full(1, 0.3)
+        spread: Floats = population.covariance[:size, :size]
         if old:
             rho, spread = old.next_rho, old.next_spread
         elif self.community.signal_by_column:

@@ -103,7 +103,7 @@ def blank(community: Community) -> State:
     covariance = np.tile(np.diag(0.1 * community.own * community.pooled), (species, 1, 1))
     spreads: list[Floats] = [np.tile(0.2 * np.eye(level.rank), (level.size, 1, 1)) for level in community.levels]
 
-    own = community.own_lattice and OwnLaw.start(community, community.own_lattice, effects)
+    own = OwnLaw.start(community, community.own_lattice, effects) if community.own_lattice else None
     scores: list[Floats] = [np.zeros((level.size, level.rank)) for level in community.levels]
     return _with_scores(
         community, State(effects, covariance, gamma, scores, spreads, theta, *first_law(community), own=own), scores

@@ -68,7 +68,7 @@ def for_species(community: Community, now: Expectation, population: Population) 
 
     def moved(share: Floats) -> State:
         effects = state.effects + share[:, None] * step
-        own = now.own_step and now.own_step.taken(share, effects)
+        own = now.own_step.taken(share, effects) if now.own_step else None
         return replace(state, effects=effects, covariance=between(share, state.covariance, covariance), own=own)
 
     share = first_share(community, step if now.own_step is None else np.c_[step, now.own_step.step[..., 0]])

@@ -70,8 +70,8 @@ class UnitSystem:
         parts = [triangle(by_row.shape[1]).pack(by_row) * self._times]
         for level, prior in zip(self.levels, priors, strict=True):
             parts.append(triangle(prior.shape[1]).pack(prior) if level.lattice is None else prior)
-        values = np.bincount(self.entries, np.concatenate([part.ravel() for part in parts]), len(self.pattern.row))
-        values = values.astype(float)
+        summed = np.bincount(self.entries, np.concatenate([part.ravel() for part in parts]), len(self.pattern.row))
+        values = summed.astype(float)
         values[self.pattern.column_start[:-1]] += FLOOR * self.constraints.any(1)
         return (FactorStack if self.fill else Refined)(self.pattern, values[None], self.constraints)
 

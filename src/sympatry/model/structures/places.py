@@ -156,8 +156,8 @@ class GaussianProcess(Structure):
         return found
 
     def kriging(self, slopes: Floats, values: Floats) -> Kriging:
-        targets, nearest = np.split(slopes[:, 1:], [self.points.shape[1]], axis=1)
-        nearest = nearest.astype(int) if self.incomplete else np.indices((len(slopes), len(self.units)))[1]
+        targets, listed = np.split(slopes[:, 1:], [self.points.shape[1]], axis=1)
+        nearest = listed.astype(int) if self.incomplete else np.indices((len(slopes), len(self.units)))[1]
         reaches = np.maximum(values[:, 1], 1e-90)
         if (reaches != reaches[0]).any():
             reaches = np.exp(np.round(np.log(reaches) / _RANGE_STEP) * _RANGE_STEP)

@@ -16,7 +16,7 @@ _MOST_ENTRIES = 5e7
 def _both_triangles(entries: Entries) -> Entries:
     off = entries.first != entries.second
     mirrored = Entries(entries.second[off], entries.first[off], entries.which[off], entries.multiple[off])
-    return Entries(*map(np.concatenate, zip(entries, mirrored, strict=True)))
+    return Entries._make(map(np.concatenate, zip(entries, mirrored, strict=True)))
 
 
 class Product(Structure):
