@@ -72,9 +72,11 @@ def time_fits(peer):
 
 
 def rates(beta, loadings, ranges, rho, seconds):
-    """Arrays are (chain, draw, ...). The range's figure is that of the slower of the longer and the shorter."""
+    """Arrays are (chain, draw, ...). The range is that of the factor with the larger loadings."""
     found = dict(zip(("coefficients", "associations"), slow_ess(beta, loadings), strict=True))
-    found["range"] = min(array_stats.ess(x) for x in np.moveaxis(np.sort(ranges), 2, 0) if np.ptp(x))
+    leading = np.take_along_axis(ranges, (loadings**2).sum(2).argmax(2)[..., None], 2)[..., 0]
+    # A range that has hardly moved has at most one effective draw for each move, whatever the estimate says.
+    found["range"] = min(array_stats.ess(leading), np.count_nonzero(np.diff(leading)) + 1)
     found |= {"rho": array_stats.ess(rho)} if np.ptp(rho) else {}
     return {name: float(ess / seconds) for name, ess in found.items()}
 
@@ -82,7 +84,7 @@ def rates(beta, loadings, ranges, rho, seconds):
 def time_samplers(peer):
     related = birds(True)
     cases = {
-        "birds": (related, ["AprMay", "DJF"], "Full", related.traits[["Mass"]], DATA / "finnish_birds/tree.nwk", 8000),
+        "birds": (related, ["AprMay", "DJF"], "Full", related.traits[["Mass"]], DATA / "finnish_birds/tree.nwk", 5000),
         "vegetation": (vegetation(), ["PC1", "PC2", "PC3", "PC4"], "NNGP", "-", "-", 1500),
     }
     for name, (survey, covariates, method, traits, tree, count) in cases.items():
@@ -100,7 +102,7 @@ def time_samplers(peer):
             )
             model = sy.Model(formula, **PROBIT, traits=traits_of, priors=priors)
             model.sample(survey, chains=1, draws=5, warmup=5)
-            post, seconds = cpu_seconds(lambda m=model, s=survey: m.sample(s, 2, 2000, seed=1, jobs=1), 1, warm=False)
+            post, seconds = cpu_seconds(lambda m=model, s=survey: m.sample(s, 1, 2000, seed=1, jobs=1), 1, warm=False)
             drawn = post.draws.posterior
             named = pd.Index(drawn["parameter"].values)
             ranges, rho = (drawn["parameters"].values[..., named.str.startswith(kind)] for kind in ("range", "rho"))
@@ -133,9 +135,12 @@ def time_growth():
     for kind, pair in sizes.items():
         model = sy.Model("~ x + " + ("latent(2, by=gp(east, north))" if kind == "places" else "latent(2)"), **PROBIT)
         surveys = [simulated(*size, related=kind == "tips") for size in pair]
-        runs = {"fit": model.fit, "400 iterations": lambda survey, model=model: model.sample(survey, 1, 200, seed=1)}
+        runs = {
+            "fit": lambda survey, model=model: model.fit(survey, jobs=1),
+            "400 iterations": lambda survey, model=model: model.sample(survey, 1, 200, seed=1, jobs=1),
+        }
         for label, run in runs.items():
-            small = cpu_seconds(lambda run=run, surveys=surveys: run(surveys[0]), 3)[1]
+            small = cpu_seconds(lambda run=run, surveys=surveys: run(surveys[0]), 1)[1]
             large = cpu_seconds(lambda run=run, surveys=surveys: run(surveys[1]), 1, warm=False)[1]
             yield {"ten times the": kind, "run": label, "small": small, "large": large, "ratio": large / small}
 

@@ -14,10 +14,12 @@ if (args[5] != "-") {
 }
 if (args[6] != "-") given$phyloTree <- ape::keep.tip(ape::read.tree(args[6]), colnames(y))
 model <- do.call(Hmsc, given)
+# From a draw of the prior, which is its default start, a chain can take longer than this run to come back.
+start <- list(Beta = matrix(0, model$nc, model$ns), Gamma = matrix(0, model$nc, model$nt), V = diag(model$nc))
 set.seed(1)
 time <- system.time(
   model <- sampleMcmc(model, transient = as.integer(args[7]), samples = as.integer(args[8]), verbose = 0,
-                      alignPost = FALSE)
+                      initPar = start, alignPost = FALSE)
 )
 draws <- model$postList[[1]]
 writeBin(unlist(lapply(draws, function(draw) c(rbind(draw$Beta, draw$Lambda[[1]])))), paste0(args[9], ".draws"))

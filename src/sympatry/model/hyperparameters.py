@@ -3,18 +3,30 @@
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
 
-from sympatry.arrays import Floats
+from sympatry.arrays import Floats, Ints
 from sympatry.families import Family
 from sympatry.model.distributions import Distribution
 from sympatry.model.structures import Parameter, Structure
+from sympatry.numerics.compiling import compiled
 
 
 def _in_its_place(parameter: Parameter) -> Distribution:
     if parameter.prior.name != "lkj":
         return parameter.prior
     return Distribution("lkj", (parameter.prior.arguments[0] + (parameter.extra_shape or 0),))
+
+
+@compiled
+def _within_limits(free: Floats, fixed: Floats, places: Ints, limits: Floats, values: Floats) -> None:
+    """Stopping short of the limits keeps every precision finite."""
+    for draw in range(len(free)):
+        for k in range(len(fixed)):
+            values[draw, k] = fixed[k]
+        for k in range(len(places)):
+            x, low, span = free[draw, k], limits[0, k], limits[1, k]
+            share = 1 / (1 + np.exp(-min(max(x, -600), 25))) if limits[2, k] else np.exp(min(max(x, -100), 100))
+            values[draw, places[k]] = low + span * (max(share, 1e-11) if low < 0 else share)
 
 
 class Hyperparameters:
@@ -41,6 +53,7 @@ class Hyperparameters:
             self.low, self.high = np.maximum(self.low, low), np.minimum(self.high, high)
         self.bounded = np.isfinite(self.high)
         self.span = np.where(self.bounded, self.high - self.low, 1)
+        self._limits = np.array([self.low, self.span, self.bounded], float)
         share = (start - self.low) / self.span
         share = np.where((share > 0) & (~self.bounded | (share < 1)), share, 0.5)
         self.start: Floats = np.log(share / (1 - share * self.bounded))
@@ -59,10 +72,7 @@ class Hyperparameters:
     def plain(self, free: Floats) -> Floats:
         """All parameters, as their priors take them."""
         values = np.empty((len(free), len(self.fixed)))
-        values[:] = self.fixed
-        # Stopping short of the limits keeps every precision finite.
-        shares = np.where(self.bounded, special.expit(np.clip(free, -600, 25)), np.exp(np.clip(free, -100, 100)))
-        values[:, self.free] = self.low + self.span * np.where(self.low < 0, np.maximum(shares, 1e-11), shares)
+        _within_limits(np.ascontiguousarray(free, float), self.fixed, self.free, self._limits, values)
         return values
 
     def freed(self, raw: Floats) -> Floats:
@@ -91,6 +101,10 @@ class Hyperparameters:
 
     def precision(self, values: Floats) -> tuple[Floats, Floats]:
         """All structures' coefficients side by side, from raw values, and the log determinant of their precision."""
+        if len(self.structures) == 1:
+            return self.structures[0].coefficients(own := values[:, self.parts[0]]), self.structures[0].log_determinant(
+                own
+            )
         pairs = [(structure, values[:, part]) for structure, part in zip(self.structures, self.parts, strict=True)]
         coefficients = np.hstack([np.empty((len(values), 0)), *(s.coefficients(own) for s, own in pairs)])
         return coefficients, sum((s.log_determinant(own) for s, own in pairs), np.zeros(len(values)))

@@ -22,6 +22,7 @@ from sympatry.model.level import Level
 from sympatry.numerics.batched import apply, inverse_roots
 
 _OVERDISPERSION = 1.5
+_SMALL_TABLE = 20_000
 
 
 class CommunityChain:
@@ -46,6 +47,7 @@ class CommunityChain:
         self.unit_moves = [Hamiltonian(level.size, leaps=2, angle=2.0) for level in community.levels]
         self.tied_moves = Hamiltonian(1, leaps=2, angle=1.6)
         self.tied = community.free & ~community.own
+        self.small = community.observations.y.size < _SMALL_TABLE
         self.ones = np.ones(community.species)
         self.fields = {k: StructuredLevel(k, law, rng, _OVERDISPERSION) for k, law in start.fields.items()}
         self.own = start.own and OwnEffects(community, start.own, rng, _OVERDISPERSION)
@@ -247,6 +249,10 @@ class CommunityChain:
         if self.tied.any():
             self._move_tied(information, rate)
         self._move_species(information, rate)
+        # On a small table a field's move costs several of the species', so those are repeated.
+        for _ in range(2 * (bool(self.fields) and community.pooled and not community.dispersed and self.small)):
+            self._draw_population()
+            self._move_species(information, rate)
         for position in range(len(community.levels)):
             if position in self.fields:
                 self.fields[position].move(self, rate)

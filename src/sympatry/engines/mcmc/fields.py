@@ -22,7 +22,7 @@ _ANGLE, _ACCEPTANCE, _MOST_LEAPS = 1.9, 0.8, 16
 
 
 def _squares(vectors: Floats) -> Floats:
-    return np.asarray(np.einsum("bn,bn->b", vectors, vectors))
+    return np.asarray(np.vecdot(vectors, vectors))
 
 
 class Surrogate:
@@ -53,7 +53,8 @@ class Frame:
         self.factor = surrogate.system.factor(surrogate.values, self.prior)
         self.centre = self.factor.whiten(surrogate.forces.copy())
         determinants = log_determinants - 2 * self.lattice.rank * log_size - self.factor.log_determinants
-        self.evidence = (determinants + _squares(self.centre)) / 2
+        self._size = _squares(self.centre)
+        self.evidence = (determinants + self._size) / 2
 
     def standard(self, nodes: Floats) -> Floats:
         return self.factor.uncolour(nodes.copy()) - self.centre
@@ -65,7 +66,7 @@ class Frame:
     def excess(self, standard: Floats, point: Point) -> tuple[Floats, Floats]:
         """The log of the true posterior over the surrogate's, and its gradient in the standard values."""
         pull = self.lattice.multiply(self.prior, point.nodes)
-        value = point.density + (_squares(standard) - _squares(self.centre) - (pull * point.nodes).sum(1)) / 2
+        value = point.density + (_squares(standard) - self._size - np.vecdot(pull, point.nodes)) / 2
         return value, self.factor.whiten(along_nodes(self.lattice.to_nodes, point.gradient) - pull) + standard
 
 
@@ -124,7 +125,9 @@ class Trajectories:
 class Walk:
     """A random walk on the surrogate's marginal likelihood, whose steps learn their shape during warm-up."""
 
-    def __init__(self, size: int, steps: int) -> None:
+    def __init__(self, size: int, steps: int, jumps: float = 0.0) -> None:
+        self.jumps = jumps
+        """The share of steps that draw the shapes afresh, as a range that may be zero needs."""
         self.steps, self.scale = steps, np.full(1, 2 / np.sqrt(size))
         self.mean: Floats | None = None
         self.covariance = 0.05 * np.eye(size)
@@ -142,18 +145,29 @@ class Walk:
         frame_at: Callable[[Floats], Frame],
         log_prior: Callable[[Floats], float],
         rate: float,
+        shapes: Floats | None = None,
     ) -> tuple[Frame, Floats]:
-        """Both functions take the offset from the start. Gives where the walk ended, and its offset."""
+        """Both functions take the offset from the start. Gives where the walk ended, and its offset.
+
+        For jumps, `shapes` are where all but the first of the offset start.
+        """
         frame, offset = start, np.zeros(len(self.root))
         value = frame.evidence.sum() + log_prior(offset)
         for _ in range(self.steps):
-            direction = rng.standard_normal(len(offset))
-            length = self.scale * np.exp(0.5 * rng.standard_normal()) * np.sqrt(len(offset) / (direction @ direction))
-            trial_offset = offset + length * (self.root @ direction)
+            trial_offset, odds, jumping = offset.copy(), 0.0, shapes is not None and rng.random() < self.jumps
+            if shapes is not None and jumping:  # new shapes from the standard logistic law
+                old, new = shapes + offset[1:], rng.logistic(size=len(shapes))
+                trial_offset[1:], odds = new - shapes, float(2 * np.log(np.cosh(new / 2) / np.cosh(old / 2)).sum())
+            else:
+                direction = rng.standard_normal(len(offset))
+                length = (
+                    self.scale * np.exp(0.5 * rng.standard_normal()) * np.sqrt(len(offset) / (direction @ direction))
+                )
+                trial_offset += length * (self.root @ direction)
             trial = frame_at(trial_offset)
             gain = np.array([trial.evidence.sum() + log_prior(trial_offset) - value])
-            if rate:
+            if rate and not jumping:
                 self.scale = tuned(self.scale, gain, 0.35, rate)
-            if accept(gain, rng.random(1))[0]:
+            if accept(gain + odds, rng.random(1))[0]:
                 frame, offset, value = trial, trial_offset, value + gain[0]
         return frame, offset

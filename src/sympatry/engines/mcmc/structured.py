@@ -22,7 +22,8 @@ class StructuredLevel:
         self.free = self.lattice.sampled_shapes.freed(self.lattice.shapes.raw(spread.free[0]))
         self.free += 0.3 * rng.standard_normal(self.free.shape) * (self.lattice.sampled_shapes is self.lattice.shapes)
         self.trajectories = [Trajectories(1) for _ in self.free]
-        self.walks = [Walk(1 + len(free), steps=1 + len(free)) for free in self.free]
+        jumps = 0.1 if self.lattice.sampled_shapes is self.lattice.shapes else 0.5
+        self.walks = [Walk(1 + len(free), steps=1 + 2 * len(free), jumps=jumps * bool(len(free))) for free in self.free]
         self.priors = self.lattice.precision(self.lattice.sampled_shapes.raw(self.free))[0]
         """The entries of each factor's precision."""
 
@@ -51,7 +52,9 @@ class StructuredLevel:
             Point(self.nodes.T[factor, None], *target(scores.T[factor, None], DENSITY)),
         )
         walk = self.walks[factor]
-        trial, _ = walk.move(rng, frame, lambda offset: Frame(surrogate, free + offset[1:], offset[0]), log_prior, rate)
+        trial, _ = walk.move(
+            rng, frame, lambda offset: Frame(surrogate, free + offset[1:], offset[0]), log_prior, rate, free[0]
+        )
         if trial is not frame:
             accepted, point = carried(rng, frame, trial, point, target, together=True)
             frame = trial if accepted[0] else frame
