@@ -23,6 +23,8 @@ from sympatry.families.links import LINKS, Link
 from sympatry.families.parameters import FamilyParameter
 from sympatry.numerics.elementary import like
 
+_REMEMBERED = 10
+
 
 @cache
 def _cell(binary: Cell) -> Cell:
@@ -69,18 +71,20 @@ class Occupancy(Binomial):
             self.first = np.isin(rows, self.first_rows)
             self.seen, self.found = 1.0 * ~np.isnan(visits.detections), np.nan_to_num(visits.detections)
             self.visited, self.detected = self._by_site(self.seen) > 0, self._by_site(self.found) > 0
-            self._last: tuple[Floats, Floats] | None = None
+            self._recent: list[tuple[bytes, Floats]] = []
+            """The kernel and the normaliser ask in turn for the same few thetas."""
 
     def _by_site(self, by_row: Floats) -> Floats:
         return np.asarray((self.members @ by_row.T).T)
 
     def log_missed(self, theta: Floats) -> Floats:
         """(species, sites): the log chance that every visit to an occupied site fails."""
-        if self._last is None or not np.array_equal(self._last[0], theta):
+        if (missed := dict(self._recent).get(key := theta.tobytes())) is None:
             kernels, nothing = np.full(len(theta), Kernel(logit).address()), np.zeros((1, len(self.first)))
             cells = evaluate(kernels, DENSITY, (nothing, self.seen, nothing), theta @ self.design, theta.copy())
-            self._last = theta.copy(), np.minimum(self._by_site(cells[0]), -1e-12)
-        return self._last[1]
+            missed = np.minimum(self._by_site(cells[0]), -1e-12)
+            self._recent = [(key, missed), *self._recent[:_REMEMBERED]]
+        return missed
 
     def reported(self, theta: Floats) -> Floats:
         return theta @ self.visits.change.T
