@@ -66,7 +66,7 @@ def time_fits(name, case, peer):
     for label, (options, method) in FITS.items():
         if method != "classic" or case.family is PROBIT:
             model = case.model(random, **options)
-            ours = cpu_seconds(lambda model=model, method=method: model.fit(survey, method).coefficients())[1]
+            ours = cpu_seconds(lambda model=model, method=method: model.fit(survey, method, jobs=1).coefficients())[1]
             yield {"data": name, "fit": label, "seconds": ours, "gllvm": float(theirs), "ratio": theirs / ours}
 
 

@@ -210,5 +210,5 @@ def lattice():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sy.SympatryWarning)
     parts = {"samplers": samplers, "fits": fits, "lattice": lattice}
-    for part in sys.argv[1:] or parts:
+    for part in [name for name in parts if name in sys.argv] or parts:
         show(list(parts[part]()))

@@ -66,7 +66,7 @@ def time_fits(peer):
         for label, pooling in {"default": True, "unpooled": False}.items():
             if pooling or term != "phylogeny":
                 model = sy.Model(f"~ {formula}", **family, pooling=pooling)
-                fit, seconds = cpu_seconds(lambda model=model, survey=survey: model.fit(survey), 3)
+                fit, seconds = cpu_seconds(lambda model=model, survey=survey: model.fit(survey, jobs=1), 3)
                 row |= {label: seconds, f"{label} ratio": theirs / seconds}
         yield row | {"our bound": fit.bound, "gllvm's": float(answer["bound"] if answer else np.nan)}
 

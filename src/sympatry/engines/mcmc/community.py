@@ -56,8 +56,8 @@ class CommunityChain:
             Together(self, k) for k, level in enumerate(community.levels) if level.quadratic and not level.lattice
         ]
         self._scatter()
-        for _ in range(community.specific if community.signal_by_column else 1) if groundwork.signal else ():
-            self.laws.correlations.append(groundwork.signal.correlations[rng.integers(len(GRID))])
+        if signal := groundwork.signal:
+            self.laws.correlations = [signal.correlations[rng.integers(len(GRID))] for _ in self._signal_columns()]
 
     def _scatter(self) -> None:
         """Start further from the fit than a posterior draw would be, so that R-hat can tell chains apart."""
@@ -87,11 +87,12 @@ class CommunityChain:
     def _species_prior(self) -> NormalPrior:
         """Draw the loadings' precisions and a tree's nodes, given which species are independent and normal."""
         community, laws, size = self.community, self.laws, self.community.specific
-        for level in community.latent_levels if community.shrinkage else ():
-            log_tau = np.tile(self.log_tau[level.start : level.start + level.rank], level.copies)
-            self.local[:, level.linear] = local_precisions(
-                self.rng, self.effects[:, level.linear], log_tau, community.shrinkage
-            )
+        if shrinkage := community.shrinkage:
+            for level in community.latent_levels:
+                log_tau = np.tile(self.log_tau[level.start : level.start + level.rank], level.copies)
+                self.local[:, level.linear] = local_precisions(
+                    self.rng, self.effects[:, level.linear], log_tau, shrinkage
+                )
         if len(bends := community.bends):
             self.local[:, bends] = unimodal.bend_precisions(self.rng, self.effects[:, bends], community.prior)
             self.log_tau[bends] = np.log(self.local[0, bends])
@@ -115,12 +116,8 @@ class CommunityChain:
 
     def species_root(self, information: Floats, prior: NormalPrior) -> Floats:
         """The inverse root of each species' mass among its own columns."""
-        own, included, bends, mass = (
-            self.community.own,
-            self.likelihood.included,
-            self.community.bends,
-            prior.precisions(),
-        )
+        own, bends = self.community.own, self.community.bends
+        included, mass = self.likelihood.included, prior.precisions()
         mass += information if included is None else information * included[:, None] * included[..., None]
         if len(bends):
             mass[:, bends, bends] += 3 * prior.diagonal[:, bends]
@@ -235,7 +232,8 @@ class CommunityChain:
         laws.regress(self.effects, self.rng)
         for number, block in enumerate(self._signal_columns() if signal else [slice(None)]):
             columns = community.pooled_columns[block]
-            weighted = deviations = (self.effects - community.traits @ laws.gamma)[:, columns]
+            deviations: Floats = (self.effects - community.traits @ laws.gamma)[:, columns]
+            weighted = deviations
             if signal:
                 laws.correlations[number] = signal.move(self.rng, laws.correlations[number], deviations)
                 weighted = laws.correlations[number].solve(deviations)

@@ -41,7 +41,9 @@ class StructuredLevel:
             return density.sum(keepdims=True), gradient.T[factor, None]
 
         def log_prior(offset: Floats) -> float:
-            return resistance.of_scale(factor, offset[0]) + lattice.sampled_shapes.log_prior(free + offset[1:])[0]
+            return float(
+                resistance.of_scale(factor, offset[0]) + lattice.sampled_shapes.log_prior(free + offset[1:])[0]
+            )
 
         curvatures, slopes = chain.groundwork.masses.of_factor(
             self.position, factor, scores, chain.likelihood, effects, theta
