@@ -348,3 +348,16 @@ def test_a_smooth_field_trades_freely_against_the_intercepts():
     survey = truth.survey.assign(east=sites["east"] / 1000 + 20 * (sites["east"] > 50), north=sites["north"] / 1000)
     model = sy.Model("~ x + latent(1, by=gp(east, north, kernel='matern32'))", **KINDS["probit"])
     assert model.sample(survey, chains=1, draws=300, seed=1).coefficients()["ess"].min() > 40
+
+
+@pytest.mark.parametrize("pooling", [True, False])
+def test_a_fit_converges_where_some_species_have_no_group_effect(pooling):
+    rng = np.random.default_rng(15)
+    sites, touching, plot = plain_sites(rng)
+    sds = np.tile([0.0, 0.8], 6)
+    added = (rng.normal(size=(60, 12)) * sds + rng.normal(size=(60, 1)) * rng.normal(0, 0.5, 12))[plot]
+    survey = survey_of(rng, "poisson", sites, touching, added, 12).survey
+    fit = sy.Model("~ x + (1 | plot) + latent(1, by=plot)", "poisson", pooling=pooling).fit(survey)
+    found = fit.parameters()["estimate"].filter(like="plot)[").to_numpy()
+    assert fit.converged and fit.optimum.sweeps < 150
+    assert np.median(found[::2]) < 0.2 and found[1::2].min() > 0.5

@@ -112,6 +112,8 @@ class _Climb:
             population = Population(self.community, swept)
             floor = before - refreshed(start[0].state, swept) - 1e-10 * abs(before) - self.slack
             settled = levels.settle(self.community, swept, population, self.shifts)
+            if settled.own and swept.own:
+                floor += settled.own.refreshed(self.community, swept.own)
             if not self._leaps(start[0].state, settled, floor):
                 self._move_to(settled)
             if self.objective >= floor or not trusted:

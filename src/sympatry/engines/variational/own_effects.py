@@ -86,11 +86,15 @@ class OwnLaw:
 
     def terms(self, covariance: Floats) -> Floats:
         """Minus each species' divergence, with pooled log sds integrated out by Laplace's method."""
-        terms = self.field.terms - np.einsum("jab,jab->j", self.stiffness, covariance) / 2
-        if self.sd_precision.any():
-            volume = np.log(self.sd_variance * self.sd_precision)
-            terms = terms + (volume - self.sd_precision * self._sd_deviations() ** 2).sum(1) / 2
-        return np.asarray(terms)
+        return np.asarray(
+            self.field.terms - np.einsum("jab,jab->j", self.stiffness, covariance) / 2 + self._pooled_terms()
+        )
+
+    def _pooled_terms(self) -> Floats:
+        if not self.sd_precision.any():
+            return np.zeros(1)
+        volume = np.log(self.sd_variance * self.sd_precision)
+        return np.asarray((volume - self.sd_precision * self._sd_deviations() ** 2).sum(1) / 2)
 
     def _shape_prior(self) -> tuple[Floats, Floats, Floats]:
         return shape_prior(self.lattice, np.where(self.lattice.sds, self.lattice.shapes.start, self.free[:1]))
@@ -99,6 +103,12 @@ class OwnLaw:
         shape, rate = community.prior.sd_spread
         pooled = self.sd_precision[self.sd_precision > 0]
         return float(self._shape_prior()[0][0] + (shape * np.log(pooled) - rate * pooled).sum())
+
+    def refreshed(self, community: Community, old: "OwnLaw") -> float:
+        """What renewing the law of the log sds since `old` has added to the objective, which is no gain or loss."""
+        stale = replace(self, sd_precision=old.sd_precision, sd_variance=old.sd_variance)
+        renewed = (self._pooled_terms() - stale._pooled_terms()).sum()
+        return float(renewed + self.penalty(community) - stale.penalty(community))
 
     def _system(self, covariance: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Newton's system for the common parameters (mean log sds, and shapes), with species' deviations eliminated.
@@ -110,6 +120,8 @@ class OwnLaw:
         for column in np.flatnonzero(covariance.any((0, 1))):
             moments += weighted[:, lattice.first, column] * self.lean[:, lattice.second, column]
         gradient, information = self.field.slopes(moments[..., None, None])
+        # Near zero the bound is linear in a variance, and so bends in its log sd by twice its slope.
+        np.einsum("jaa->ja", information)[:] += 2 * np.maximum(-gradient, 0) * sds
         precision, deviations = np.zeros(len(sds)), np.zeros_like(gradient)
         precision[sds], deviations[:, sds] = np.maximum(self.sd_precision, 0.3), self._sd_deviations()
         among = np.outer(sds, sds)
