@@ -158,7 +158,9 @@ def _parts(result: Additive, term: str) -> tuple[list[str], list[_Part]]:
             tested, others = basis_of(values[:, columns]), np.delete(values, columns, axis=1)
             parts.append(_Part(species, law.take(species), y[species], level[species], tested, others))
     if not names:
-        raise UnknownTermError(f"The model has no term {term!r}. {suggestion(str(term), known)}")
+        traits = set(str(term).split(":")) & set(result.model.trait_terms.columns)
+        advice = f" {listing(traits)} is a trait: trait_effects() has its effects, with intervals." * bool(traits)
+        raise UnknownTermError(f"The model has no term {term!r}. {suggestion(str(term), known)}{advice}")
     return list(dict.fromkeys(names)), parts
 
 
