@@ -8,6 +8,7 @@ from simulation import KINDS, law, simulate
 
 import sympatry as sy
 from sympatry.results.criteria import log_likelihoods
+from sympatry.results.partitioning import variances
 
 pytestmark = pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning")
 NEW = pd.DataFrame({"x": [2.0, 4.0, 3.0], "zone": ["wet", "dry", "wet"], "effort": [1.0, 2.0, 0.5]})
@@ -109,6 +110,7 @@ def test_a_quadratic_term_is_integrated_over_new_units():
     assert post.predict(NEW[:1]).to_numpy() == pytest.approx(exact[:1], rel=0.02)
     assert post.predict(NEW[:2], given=given).to_numpy() == pytest.approx(exact, rel=0.02)
     assert post.model.fit(survey).predict(NEW[:1]).to_numpy()[0] == pytest.approx(y.mean(0), rel=0.3)
+    assert variances(post)[1][0, :, -1] == pytest.approx(np.log1p(1 / y.mean(0)))
 
     cells = stats.poisson.logpmf(y[:, None, :, None], np.exp(eta[..., ::4])).sum(2)
     marginal = special.logsumexp(cells + special.log_softmax(-(z[::4] ** 2) / 2), axis=2)

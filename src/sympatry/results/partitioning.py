@@ -98,7 +98,11 @@ def _noise(result: Additive, draws: Draws, level: Floats, spread: Floats) -> Flo
     """The family's own variance on the link scale, at each response's mean over the rows (Nakagawa et al. 2017)."""
     rows = result.setup.training
     law = result.law(rows[np.argsort(rows.offset, kind="stable")[[len(rows.offset) // 2]]], draws)
-    noise = law.link_variance((level + spread / 2 * law.log_link[:, 0])[..., None])[..., 0]
+    typical = level + spread / 2 * law.log_link[:, 0]
+    if any(term.quadratic for term in result.random):  # eta is then skewed to the left, and that mean far too high
+        seen = np.log(np.fmax(result.observed().mean().to_numpy(float), 0.5 / len(rows.offset)))
+        typical = np.where(law.log_link[:, 0], seen, typical)
+    noise = law.link_variance(typical[..., None])[..., 0]
     # A Gaussian row's weight divides its variance. Trials do not count: the share is of one trial's variance.
     return np.asarray(noise * (np.mean(1 / rows.weight[rows.weight > 0]) if result.family.has_units else 1))
 
