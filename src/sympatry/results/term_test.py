@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats, Ints
 from sympatry.data.coordinates import compact_blocks, positions
-from sympatry.engines.mcmc.runner import whole_number
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.families import Law
 from sympatry.formula import Design, Units
@@ -106,7 +106,7 @@ def _clusters(result: Additive, tested: Floats, by: str | None) -> tuple[str, In
     if by is not None:
         name, index = by, units_by(result.table, by).index
     else:
-        areal = [t.label for t in result.random for part in t.parts if part.structure in ("car", "bym2")]
+        areal = [t.label for t in result.random if t.areal]
         if areal:
             raise SympatryError(
                 f"The areas of {areal[0]} depend on one another. Name a column of larger regions as by=."

@@ -15,7 +15,7 @@ from sympatry.engines.mcmc.team import Chain, Draws, Show, Team, progress_bar
 from sympatry.errors import SympatryError
 from sympatry.limits import check_memory
 
-__all__ = ["Draws", "Run", "chosen_seed", "run_chains", "whole_number"]
+__all__ = ["Draws", "Run", "chosen_seed", "run_chains"]
 
 MOST_ITERATIONS = 32_000
 """A chain, after warm-up, when running until converged."""
