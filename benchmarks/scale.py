@@ -49,7 +49,7 @@ def measure(case, engine, jobs):
     def run(data, **options):
         return model.fit(data, jobs=jobs) if engine == "fit" else model.sample(data, seed=1, jobs=jobs, **options)
 
-    small = survey.take(slice(200)).keep_species(survey.species.columns[:30])
+    small = survey.take(slice(None, None, max(len(survey.sites) // 200, 1))).keep_species(survey.species.columns[:30])
     run(small, draws=2, warmup=2)
     cpu, clock = time.process_time(), time.perf_counter()
     result = run(survey, **({"draws": 100, "warmup": 100, "chains": int(engine)} if engine.isdigit() else {}))

@@ -9,7 +9,7 @@ from simulation import law
 
 import sympatry as sy
 
-REACH, RHO = 25.0, 0.7
+REACH, RHO = 15.0, 0.7
 
 
 def landscape(rng, plots, years):

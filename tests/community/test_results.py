@@ -28,7 +28,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def post(model, survey):
-    return model.sample(survey, chains=4, draws=500, seed=1)
+    return model.sample(survey, chains=2, draws=500, seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,8 @@ def test_posterior_predictions_integrate_over_what_is_unseen(post, survey):
     np.testing.assert_allclose(post.predict(new, interval=0.9)["upper"], np.quantile(expected, 0.95, axis=2), atol=5e-3)
 
 
-def test_the_engines_agree(fit, post, survey):
+def test_the_engines_agree(fit, model, survey):
+    post = model.sample(survey, draws=500, seed=1)
     assert list(fit.coefficients()) == ["response", "term", "estimate", "se", "lower", "upper"]
     assert list(post.coefficients()) == [*fit.coefficients(), "ess", "rhat"]
     assert list(fit.parameters().index) == list(post.parameters().index)

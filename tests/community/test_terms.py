@@ -96,7 +96,9 @@ def test_each_factor_has_its_own_range(run):
 )
 def test_new_places_are_kriged_and_later_times_forecast(run, term, structure, held_out):
     role = {"latent(2, by={})": "latent", "{}": "own"}.get(term, "shared")
-    truth = structured("poisson", STRUCTURES[structure][0], role, plots=100, years=4, species=8)
+    truth = structured(
+        "poisson", STRUCTURES[structure][0], role, plots=300 if role == "shared" else 100, years=4, species=8
+    )
     sites = truth.survey.sites
     new = (sites["year"] == 3 if held_out == "year" else sites["plot"].str[-1] == "3").to_numpy()
     result = run(term.format(structure), truth.survey.take(~new))

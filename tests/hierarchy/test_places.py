@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 import sympatry as sy
 from sympatry.formula import parse_formula
+from sympatry.model.lattice import Lattice
 from sympatry.model.structures import build_structure
 
 KERNELS = {
@@ -105,3 +106,22 @@ def test_one_response_recovers_its_range(engine):
     model = sy.Model("z ~ gp(x, y)")
     row = (model.fit(table) if engine == "fit" else model.sample(table, seed=1)).parameters().loc["range(gp(x, y))"]
     assert 0.3 < row["lower"] < 1.5 < row["upper"] < 15
+
+
+@pytest.mark.parametrize("term", ["gp(x, y)", "gp(x, y, kernel='matern32')", "gp(x, y):ar1(t)", "gp(x, y):rw(t)"])
+def test_a_factor_with_no_fill_is_all_but_exact(term):
+    table = places(120).merge(pd.DataFrame({"t": range(5)}), how="cross")
+    built = structure(term, table)
+    lattice = Lattice([built], built.parameters, len(table))
+    prior = lattice.precision(np.array([[1, 5, 0.95]])[:, : len(built.parameters)])[0]
+    data, system = np.exp(np.random.default_rng(0).normal(size=lattice.size)), lattice.system(1)
+    factor, dense = (
+        system.factor(system.of_sites(data.reshape(1, -1, 1, 1)), prior[..., None]),
+        np.zeros((lattice.size,) * 2),
+    )
+    dense[lattice.first, lattice.second] = dense[lattice.second, lattice.first] = prior[0]
+    dense += np.diag(data)
+    assert not lattice.field.fill
+    assert factor.log_determinants[0] == pytest.approx(np.linalg.slogdet(dense)[1], abs=0.1)
+    variances = factor.selected_inverses()[0, system.pattern.column_start[:-1]]
+    np.testing.assert_allclose(variances, np.linalg.inv(dense).diagonal(), rtol=0.02)

@@ -142,7 +142,7 @@ class Team:
         while waiting := [i for i in range(len(self.chains)) if i not in done]:
             send = partial(_run_in_worker, self.shared.token, None if self.delivered else self.shared.parcel)
             tasks = (partial(send, self.shared.dumps(self.chains[i]), batches) for i in waiting)
-            answers = run_all(tasks, self.jobs, self.prefer)
+            answers = run_all(tasks, max(self.jobs, 2), self.prefer)  # with one job, joblib would run them here
             self.delivered = all(answers)
             for i, answer in zip(waiting, answers, strict=True):
                 if answer:

@@ -22,6 +22,7 @@ TOLERANCE = 3e-4
 _FOLD_TOLERANCE = 0.01  # a fold only predicts, which the last slow steps hardly change
 _RELATIVE_TOLERANCE = 1e-8  # a larger table has more parameters to share what is left to gain
 MOST_SWEEPS = 1000
+_AGREEING_STARTS = 4  # once so many have reached the best optimum, no more are tried
 _STRUCTURED_SLACK = 0.01  # fields' parameters move by rules that are right only to first order
 _CELLS_FOR_STARTS = 10_000  # small tables have more local optima, and get this many cells' worth of starts
 
@@ -44,7 +45,7 @@ class _Climb:
         self.anderson = Anderson()
         self.sweeps, self.gains = 0, [np.inf, np.inf]
         self.slack = _STRUCTURED_SLACK * community.structured
-        self.trusted = False
+        self.stuck = self.trusted = False
         """Whether the last guarded sweep needed no guard, so that only the end of the next need be checked."""
         self._move_to(start)
 
@@ -121,6 +122,8 @@ class _Climb:
                 self._choose_nodes()
                 return
         (self.now, self.population, self.objective, self.bound), self.trusted = start, False
+        if not trusted:  # the same sweep would only fail again
+            self.stuck, self.gains = True, [np.inf, np.inf]
 
     def _choose_nodes(self) -> None:
         nodes, needed = self.integrator.nodes, self.now.nodes_needed
@@ -133,7 +136,7 @@ class _Climb:
     def borrow(self, relatives: Relatives, tolerance: float) -> None:
         """Climb on with a tree, renewing before each sweep what the species tell each other."""
         self.gains, self.anderson = [np.inf, np.inf], Anderson()
-        while self.sweeps < MOST_SWEEPS and not self.converged(tolerance):
+        while self.sweeps < MOST_SWEEPS and not (self.stuck or self.converged(tolerance)):
             before = self.objective
             self.now.state = relatives.refreshed(self.now.state, self.now.for_species(), self.population)
             self.population = Population(self.community, self.now.state)
@@ -149,7 +152,7 @@ class _Climb:
         return Optimum(state, self.bound, self.sweeps, self.converged(tolerance), self.integrator)
 
     def run(self, tolerance: float, most_sweeps: int) -> None:
-        while self.sweeps < most_sweeps and not self.converged(tolerance):
+        while self.sweeps < most_sweeps and not (self.stuck or self.converged(tolerance)):
             self._sweep()
 
 
@@ -159,10 +162,13 @@ def maximise(community: Community, classic: bool = False, rough: bool = False) -
     most = int(np.clip(_CELLS_FOR_STARTS // community.observations.y.size, 1, 3 if community.structured else 20))
     # Trial points may overflow or leave the positive definite cone; their objective is then NaN and they are refused.
     with np.errstate(all="ignore"):
-        climbs = [_Climb(community, classic, shifts, start) for start in starts(community, most)]
-        for climb in climbs:
-            climb.run(0.05, 100)
-        best = max(climbs, key=lambda climb: climb.objective)
+        climbs: list[_Climb] = []
+        for start in starts(community, most):
+            climbs.append(_Climb(community, classic, shifts, start))
+            climbs[-1].run(0.05, 100)
+            best = max(climbs, key=lambda climb: climb.objective)
+            if sum(climb.objective > best.objective - 0.2 for climb in climbs) >= _AGREEING_STARTS:
+                break
         if community.kinship:
             best.borrow(Relatives(community, community.kinship), TOLERANCE)
         elif not rough:

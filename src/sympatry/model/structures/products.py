@@ -8,9 +8,10 @@ import pandas as pd
 
 from sympatry.arrays import Floats, Ints
 from sympatry.errors import SympatryError
-from sympatry.model.structures.base import Entries, Structure, sd_parameter
+from sympatry.model.structures.base import Entries, Structure, entries, sd_parameter
+from sympatry.model.structures.times import Temporal
 
-_MOST_ENTRIES = 5e7
+_MOST_ENTRIES, _LAGS = 5e7, 15
 
 
 def _both_triangles(entries: Entries) -> Entries:
@@ -19,26 +20,36 @@ def _both_triangles(entries: Entries) -> Entries:
     return Entries._make(map(np.concatenate, zip(entries, mirrored, strict=True)))
 
 
+def _with_room(inner: Structure) -> Entries:
+    """Data tie together times that the prior does not, so a factor with no fill needs zeros kept for those near."""
+    if not isinstance(inner, Temporal):
+        return inner.entries
+    times = np.arange(len(inner.units))
+    return entries(
+        inner.entries, *((times[:-lag], times[lag:], 0, 0.0) for lag in range(2, min(_LAGS + 1, len(times))))
+    )
+
+
 class Product(Structure):
     """The precision is the Kronecker product of the two's, with one sd. Every pair of their units is a unit."""
 
     def __init__(self, label: str, outer: Structure, inner: Structure, table: pd.DataFrame) -> None:
         if inner.width > 1 or inner.zero_sums:
             raise SympatryError(f"{label} crosses two terms on areas. Cross one with time, or with a grouping.")
-        if len(outer.entries.which) * len(inner.entries.which) > _MOST_ENTRIES:
+        self.width, self.incomplete = outer.width, outer.incomplete or inner.incomplete
+        a, b = outer.entries, _both_triangles(_with_room(inner) if self.incomplete else inner.entries)
+        if len(a.which) * len(b.which) > _MOST_ENTRIES:
             raise SympatryError(
                 f"{label} would have {len(outer.units):,} by {len(inner.units):,} units, which is too many. "
                 "Round the times or the coordinates, so that fewer are different."
             )
         self.label, self.outer, self.inner, self.effects = label, outer, inner, ["Intercept"]
-        self.width, self.incomplete = outer.width, outer.incomplete or inner.incomplete
         self.units = [f"{a}:{b}" for a in outer.units for b in inner.units]
         self.unit_sd = outer.unit_sd * inner.unit_sd
         self.parameters = [sd_parameter(f"sd({label})", 2 * outer.parameters[0].start * inner.unit_sd)]
         self._name_parameters()
         self.index, self.slopes = self.locate(table)
 
-        a, b = outer.entries, _both_triangles(inner.entries)
         first, second = self._node(a.first[:, None], b.first), self._node(a.second[:, None], b.second)
         kept = (a.first != a.second)[:, None] | (b.first <= b.second)
         which = a.which[:, None] * (b.which.max() + 1) + b.which
