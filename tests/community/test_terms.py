@@ -319,7 +319,7 @@ def test_the_log_likelihood_of_normal_fields_is_that_of_their_dense_covariance()
     fit = sy.Model("~ x + latent(2, by=gp(east, north))", "gaussian", pooling=False).fit(truth.survey)
     sites, table = truth.survey.sites, fit.parameters()["estimate"]
     loadings, apart = (
-        fit.ordination().query("kind == 'species'")[["axis1", "axis2"]].to_numpy(),
+        fit._configuration(0)[1],
         cdist(*[sites[["east", "north"]]] * 2),
     )
     covariance = np.kron(np.eye(60), np.diag(table.filter(like="sigma") ** 2))

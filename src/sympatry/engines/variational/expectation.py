@@ -124,6 +124,11 @@ class Integrator:
         damping = observations.cell_weights[species].copy()
         return Cells(density - damping * variance / 2, score, curvature, damping, [np.zeros_like(mean)] * (outputs - 3))
 
+    def tile_lanes(self) -> list[list[slice]]:
+        observations = self.community.observations
+        tiles = observations.tiles()
+        return [tiles[lane] for lane in lanes(len(tiles), observations.y.size, _CELLS_A_LANE)]
+
     def tiles(self, predictor: Predictor) -> Iterator[tuple[slice, Floats, Floats]]:
         for species in self.community.observations.tiles():
             yield species, *predictor.moments(species)
@@ -158,9 +163,9 @@ class Expectation:
         self.by_species = community.observations.normaliser(state.theta).copy()
         self.nodes_needed = np.zeros(community.species, int)
         """Known if the species' derivatives are."""
-        tiles = community.observations.tiles()
-        parts = [tiles[lane] for lane in lanes(len(tiles), community.observations.y.size, _CELLS_A_LANE)]
-        by_row, species_sums = zip(*side_by_side(partial(self._lane, integrator, species, rows), parts), strict=True)
+        by_row, species_sums = zip(
+            *side_by_side(partial(self._lane, integrator, species, rows), integrator.tile_lanes()), strict=True
+        )
         self.by_row, *self._row_sums = reduce(_added, by_row)
         self._species_sums = [sums for lane in species_sums for sums in lane]
 

@@ -13,6 +13,7 @@ from sympatry.engines.variational.state import State
 from sympatry.engines.variational.steps import Step
 from sympatry.model.community import Community, common_information
 from sympatry.numerics.batched import apply, semidefinite
+from sympatry.numerics.threads import side_by_side
 
 _STEP = 0.01  # of the finite differences
 _RELUCTANCE = 0.01  # a precision that keeps effects which the data hardly determine from following theta far
@@ -47,12 +48,17 @@ def slopes_one_by_one(integrator: Integrator, here: Expectation) -> Slopes:
     thetas = [theta + move for move in (*steps, *-steps, *(steps[a] + steps[b] for a, b in pairs))]
     rises = np.array([normaliser(moved) for moved in thetas]) - here.by_species
     pulls = np.empty((2 * size, *here.state.effects.shape))
-    for tile, mean, variance in integrator.tiles(predictor):
-        for number, moved in enumerate(thetas):
-            cells = integrator.cells(mean, variance, moved, tile)
-            rises[number, tile] += cells.density.sum(1)
-            if number < 2 * size:
-                pulls[number, tile] = predictor.against(cells.score, tile)
+
+    def add(tiles: list[slice]) -> None:
+        for tile in tiles:
+            mean, variance = predictor.moments(tile)
+            for number, moved in enumerate(thetas):
+                cells = integrator.cells(mean, variance, moved, tile)
+                rises[number, tile] += cells.density.sum(1)
+                if number < 2 * size:
+                    pulls[number, tile] = predictor.against(cells.score, tile)
+
+    side_by_side(add, integrator.tile_lanes())
     above, below, both = np.split(rises, [size, 2 * size])
     information = -(above + below).T[:, None] * np.eye(size)
     for (a, b), rise in zip(pairs, both, strict=True):
