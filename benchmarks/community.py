@@ -79,7 +79,8 @@ def time_samplers(name, case, peer):
         theirs = slow_ess(draws[..., :-2], draws[..., -2:]) / answer["seconds"]
     for priors in ("hmsc", "default"):
         model = case.model(f"latent(2, by={case.group})" if case.group else "latent(2)", priors=priors)
-        post, seconds = cpu_seconds(lambda model=model: model.sample(survey, draws=5000, seed=1, jobs=1), 1)
+        model.sample(survey, chains=1, draws=5, warmup=5)
+        post, seconds = cpu_seconds(lambda m=model: m.sample(survey, draws=5000, seed=1, jobs=1), 1, warm=False)
         ours = slow_ess(*(post.draws.posterior[part].values for part in ("beta", "loadings"))) / seconds
         for kind, rate, their_rate in zip(("coefficients", "associations"), ours, theirs, strict=True):
             row = {"data": name, "priors": priors, "quantity": kind}
