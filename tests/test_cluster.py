@@ -90,6 +90,10 @@ def test_a_cluster_gives_the_results_of_this_machine(scheduler, monkeypatch, tmp
         work()
         assert watcher.killed.is_set()
 
+    with Client(address) as client:  # a lone worker must get the work too
+        client.wait_for_workers(2, timeout=60)
+        client.retire_workers([next(iter(client.nthreads()))], close_workers=True)
+        assert len(client.nthreads()) == 1
     model, table = CASES["one response"]()
     table.to_csv(path := tmp_path / "rows.csv", index=False)
     options = f"--family poisson --method mcmc --chains 3 --draws 100 --warmup 60 --seed 3 --scheduler {address}"

@@ -69,10 +69,16 @@ def cluster(scheduler: str | None) -> Iterator[None]:
 
     with from_extra("dask"):
         from distributed import Client
+        from joblib._dask import DaskDistributedBackend
+
+    class Remote(DaskDistributedBackend):  # type: ignore[misc]
+        def effective_n_jobs(self, n_jobs: int) -> int:
+            """Told of fewer than two workers, as while a queue starts or replaces them, joblib would work here."""
+            return max(int(super().effective_n_jobs(n_jobs)), 2)
+
     try:
         client = Client(scheduler, timeout=_SECONDS_TO_CONNECT)
     except (OSError, ValueError) as error:
         raise SympatryError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from error
-    with client, parallel_config(backend="dask", n_jobs=-1):
-        client.wait_for_workers(1)  # a queue may take long to start them
+    with client, parallel_config(Remote(client=client, wait_for_workers_timeout=0), n_jobs=-1):
         yield
