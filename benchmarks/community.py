@@ -1,8 +1,9 @@
-"""Community fits beside gllvm and Hmsc: python benchmarks/community.py [fits | samplers] [--no-peers]
+"""Communities beside gllvm, Hmsc and jSDM: python benchmarks/community.py [fits | samplers [DATA]] [--no-peers]
 
-With the peers this takes most of an hour. Without them it prints only our own figures.
+With the peers this takes an hour and a half. HPC_PYTHON names an interpreter that has Hmsc-HPC.
 """
 
+import os
 import sys
 import warnings
 from typing import NamedTuple
@@ -70,27 +71,50 @@ def time_fits(name, case, peer):
             yield {"data": name, "fit": label, "seconds": ours, "gllvm": float(theirs), "ratio": theirs / ours}
 
 
-def time_samplers(name, case, peer):
-    survey, theirs = case.read(), np.full(2, np.nan)
-    if peer:
-        groups = survey.sites[[case.group or "site"]]
-        answer = run_r("hmsc.R", survey.species, case.design(survey), groups, 3000, 2000, 10)
-        draws = answer["draws"].reshape(1, 2000, survey.species.shape[1], -1)
-        theirs = slow_ess(draws[..., :-2], draws[..., -2:]) / answer["seconds"]
+def peers_rates(case, survey, peers, lengths=(3000, 2000, 10)):
+    """One chain of each: its warm-up, its draws and their thinning."""
+    tables, groups = (survey.species, case.design(survey)), survey.sites[[case.group or "site"]]
+    for peer, python in peers.items():
+        if peer != "jSDM":
+            answer = run_r("hmsc.R", *tables, groups, *lengths, "probit", python)
+        elif case.group:  # it has no factors by group
+            continue
+        else:
+            answer = run_r("jsdm.R", *tables, *lengths)
+        draws = answer["draws"].reshape(1, lengths[1], survey.species.shape[1], -1)
+        yield peer, slow_ess(draws[..., :-2], draws[..., -2:]) / answer["seconds"]
+
+
+def time_samplers(name, case, peers):
+    survey = case.read()
+    theirs = dict(peers_rates(case, survey, peers))
     for priors in ("hmsc", "default"):
         model = case.model(f"latent(2, by={case.group})" if case.group else "latent(2)", priors=priors)
         model.sample(survey, chains=1, draws=5, warmup=5)
         post, seconds = cpu_seconds(lambda m=model: m.sample(survey, draws=5000, seed=1, jobs=1), 1, warm=False)
         ours = slow_ess(*(post.draws.posterior[part].values for part in ("beta", "loadings"))) / seconds
-        for kind, rate, their_rate in zip(("coefficients", "associations"), ours, theirs, strict=True):
-            row = {"data": name, "priors": priors, "quantity": kind}
-            yield row | {"ESS a second": rate, "Hmsc": their_rate, "ratio": rate / their_rate}
+        for k, kind in enumerate(("coefficients", "associations")):
+            row = {"data": name, "priors": priors, "quantity": kind, "ESS a second": ours[k]}
+            for peer, rates in theirs.items():
+                row |= {peer: rates[k], f"ratio to {peer}": ours[k] / rates[k]}
+            yield row
+
+
+def samplers():
+    found = {package: "-" for package in ("Hmsc", "jSDM") if has_r(package)}
+    if "Hmsc" in found and "HPC_PYTHON" in os.environ:
+        return found | {"Hmsc-HPC": os.environ["HPC_PYTHON"]}
+    print("Hmsc-HPC is left out: it needs Hmsc and HPC_PYTHON.")
+    return found
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sy.SympatryWarning)
-    gllvm, hmsc = ("--no-peers" not in sys.argv and has_r(package) for package in ("gllvm", "Hmsc"))
+    alone = "--no-peers" in sys.argv
     if "samplers" not in sys.argv:
+        gllvm = not alone and has_r("gllvm")
         show([row for name, case in CASES.items() for row in time_fits(name, case, gllvm)])
     if "fits" not in sys.argv:
-        show([row for name in ("peatland", "vegetation") for row in time_samplers(name, CASES[name], hmsc)])
+        peers = {} if alone else samplers()
+        for name in [name for name in CASES if name in sys.argv] or ["peatland", "vegetation"]:
+            show(list(time_samplers(name, CASES[name], peers)))

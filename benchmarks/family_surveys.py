@@ -90,7 +90,7 @@ def gllvm_answer(name):
 def hmsc_answer():
     species, design = CASES["birds"].read()
     routes = pd.read_csv(DATA / "finnish_birds" / "sites.csv", index_col=0).loc[design.index, ["Route"]]
-    return kept("hmsc_birds", lambda: run_r("hmsc.R", species, design, routes, 1500, 1000, 3, "lognormal poisson"))
+    return kept("hmsc_birds", lambda: run_r("hmsc.R", species, design, routes, 1500, 1000, 3, "lognormal poisson", "-"))
 
 
 def marginal(family, theta, beta, loadings, species, design):
