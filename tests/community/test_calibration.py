@@ -7,6 +7,7 @@ mean zero. Replicates are independent, so this is a plain z test.
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from simulation import KINDS, law, log_density, random_tree, simulate
 import sympatry as sy
 from sympatry.engines import invariance
 from sympatry.engines.mcmc import community as sampler
-from sympatry.engines.mcmc import dispersion, factors, fields, hamiltonian
+from sympatry.engines.mcmc import dispersion, factors, fields, hamiltonian, together
 from sympatry.engines.mcmc.passes import Table
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.hyperparameters import Hyperparameters
@@ -176,7 +177,7 @@ def statistics(chain, kind, y):
     return values
 
 
-def largest_z(kind, formula, replicates=700, survey=None, **options):
+def largest_z(kind, formula, replicates=700, survey=None, jointly=False, **options):
     survey = survey or simulate(kind, rows=12, species=4, groups=4).survey
     if options.get("phylogeny"):
         survey = sy.read_survey(survey.species, survey.sites, survey.traits, TREE)
@@ -232,7 +233,13 @@ def largest_z(kind, formula, replicates=700, survey=None, **options):
             chain.set_scores(position, values)
         with np.errstate(all="ignore"):
             before = statistics(chain, kind, y)
-            chain.warm(np.zeros(6 if community.plain else 3))
+            if jointly:  # alone, so that the other moves cannot repair what it gets wrong
+                chain.escalate(1)
+                chain.together.step[:], chain.together.duration = 0.7, 2.5
+                for _ in range(2):
+                    chain.together.move(chain, chain._species_prior(), 0)
+            else:
+                chain.warm(np.zeros(6 if community.plain else 3))
             pairs.append([before, statistics(chain, kind, y)])
     ranks = stats.rankdata(np.round(np.reshape(pairs, (2 * replicates, -1)), 9), axis=0).reshape(replicates, 2, -1)
     changes = ranks[:, 1] - ranks[:, 0]
@@ -289,6 +296,19 @@ TERMS = [
 @pytest.mark.parametrize(("kind", "terms", "options"), TERMS)
 def test_each_term_is_calibrated(kind, terms, options):
     assert largest_z(kind, f"~ x + {terms}", 500, small_landscape(kind), **options) < LIMIT
+
+
+JOURNEYS = "~ x + latent(2, by=gp(east, north)) + latent(1, by=car(plot)) + shared(1 | year) + latent(1, varying=x)"
+
+
+def test_the_joint_trajectory_is_calibrated():
+    assert largest_z("probit", JOURNEYS, 400, small_landscape("probit"), jointly=True) < LIMIT
+
+
+def test_a_joint_trajectory_that_sights_the_scores_wrongly_is_rejected(monkeypatch):
+    sight, exact = together.Tether.sight, SimpleNamespace(normal=lambda mean: 0 * mean)
+    monkeypatch.setattr(together.Tether, "sight", lambda self, rng, scores: sight(self, exact, scores))
+    assert largest_z("probit", JOURNEYS, 200, small_landscape("probit"), jointly=True) > LIMIT
 
 
 def test_a_field_that_is_carried_along_unchecked_is_rejected(monkeypatch):

@@ -6,11 +6,12 @@ from sympatry.arrays import Floats
 from sympatry.model.community import Community
 from sympatry.model.kinship import Correlation
 from sympatry.model.level import Level
+from sympatry.numerics.batched import normal_draw
 
 
 def _mode_or_draw(precision: Floats, target: Floats, rng: np.random.Generator | None) -> Floats:
     if rng is not None:
-        target = target + np.linalg.cholesky(precision) @ rng.standard_normal(len(target))
+        return normal_draw(precision, target, rng.standard_normal(len(target)))
     return np.asarray(np.linalg.solve(precision, target))
 
 

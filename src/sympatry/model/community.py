@@ -64,15 +64,15 @@ class Community:
     def rows(self) -> int:
         return len(self.offset)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.covariates) + sum(level.columns.stop - level.start for level in self.levels)
 
-    @property
+    @cached_property
     def local_columns(self) -> slice:
         return slice(self.specific - (0 if self.local is None else len(self.local)), self.specific)
 
-    @property
+    @cached_property
     def selected_columns(self) -> slice:
         return slice(self.specific, self.selected[-1].stop if self.selected else self.specific)
 
@@ -95,7 +95,7 @@ class Community:
         """Whether eta is only the product, with independent scores."""
         return self.local is None and self.own_lattice is None and all(level.plain for level in self.levels)
 
-    @property
+    @cached_property
     def latent_levels(self) -> list[Level]:
         return [level for level in self.levels if not level.shared]
 

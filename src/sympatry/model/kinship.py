@@ -8,6 +8,7 @@ from scipy import sparse
 
 from sympatry.arrays import Floats
 from sympatry.data.trees import Relatedness
+from sympatry.model.lattice import along_nodes
 from sympatry.numerics.sparse import Factor, analyse
 
 
@@ -29,8 +30,7 @@ class Kinship:
 
     def total(self, by_species: Floats) -> Floats:
         """Sum the first axis from species to their nodes."""
-        flat = self._membership @ by_species.reshape(len(by_species), -1)
-        return np.asarray(flat).reshape(self.nodes, *by_species.shape[1:])
+        return along_nodes(self._membership, by_species[None])[0]
 
     def factor(self, added: Floats) -> Factor:
         """Of the nodes' precision, once each species has added to its node's."""

@@ -37,29 +37,29 @@ class Level:
     varying: Floats | None = None
     quadratic: bool = False
 
-    @property
+    @cached_property
     def copies(self) -> int:
         """How many columns are proportional to each factor."""
         return 1 if self.varying is None else 1 + len(self.varying)
 
-    @property
+    @cached_property
     def linear(self) -> slice:
         return slice(self.start, self.start + self.rank * self.copies)
 
-    @property
+    @cached_property
     def bends(self) -> slice:
         """The quadratic columns."""
         return slice(self.linear.stop, self.linear.stop + self.rank * self.quadratic)
 
-    @property
+    @cached_property
     def columns(self) -> slice:
         return slice(self.start, self.bends.stop)
 
-    @property
+    @cached_property
     def has_features(self) -> bool:
         return self.quadratic or self.varying is not None
 
-    @property
+    @cached_property
     def plain(self) -> bool:
         return self.lattice is None and not self.has_features
 

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sympatry.arrays import Floats, Ints
-from sympatry.numerics.compiling import compiled, helper
+from sympatry.numerics.compiling import compiled, inlined
+
+_SMALL = 40  # rows, beyond which LAPACK is the faster
 
 
-@helper
+@inlined
 def inverse_root(matrix: Floats, lower: Floats, root: Floats) -> None:
     """One of `inverse_roots`, for compiled code. `lower` is room to work in."""
     for row in range(len(matrix)):
@@ -52,6 +54,27 @@ def inverse_roots(matrices: Floats) -> Floats:
     roots = np.zeros(matrices.shape)
     _inverse_roots(np.ascontiguousarray(matrices), np.empty(matrices.shape[1:]), roots)
     return roots
+
+
+@compiled
+def _normal(precision: Floats, target: Floats, noise: Floats) -> Floats:
+    root, size = np.zeros(precision.shape), len(target)
+    inverse_root(precision, np.empty(precision.shape), root)
+    value = np.zeros(size)
+    for row in range(size):
+        whitened = noise[row]
+        for column in range(row + 1):
+            whitened += root[row, column] * target[column]
+        for column in range(row + 1):
+            value[column] += root[row, column] * whitened
+    return value
+
+
+def normal_draw(precision: Floats, target: Floats, noise: Floats) -> Floats:
+    """Of the normal law whose mean solves `precision @ mean = target`, from standard normal noise."""
+    if len(target) > _SMALL:
+        return np.asarray(np.linalg.solve(precision, target + np.linalg.cholesky(precision) @ noise))
+    return _normal(np.ascontiguousarray(precision), np.ascontiguousarray(target), noise)
 
 
 def inverses(matrices: Floats) -> Floats:

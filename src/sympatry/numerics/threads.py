@@ -4,13 +4,14 @@ BLAS's products here are thin, so more threads only slow them and change their r
 the same lanes, so no result depends on how many cores there are.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded before the libraries are listed)
@@ -20,7 +21,14 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _MOST_LANES = 8
-_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+
+
+class _Pool(NamedTuple):
+    executor: ThreadPoolExecutor
+    helpers: int
+
+
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
 
 
 @cache
@@ -44,8 +52,8 @@ def threads(jobs: int | None) -> Iterator[None]:
     from joblib import cpu_count
 
     count = min(cpu_count() if jobs in (None, -1) else jobs, _MOST_LANES)
-    with ThreadPoolExecutor(count) as pool:
-        token = _pool.set(pool if count > 1 else None)
+    with ThreadPoolExecutor(count) as executor:
+        token = _pool.set(_Pool(executor, count - 1) if count > 1 else None)
         try:
             yield
         finally:
@@ -56,4 +64,21 @@ def side_by_side(function: Callable[[Item], Answer], items: Sequence[Item]) -> l
     pool = _pool.get()
     if pool is None or len(items) < 2:
         return list(map(function, items))
-    return list(pool.map(np.errstate(**np.geterr())(function), items))
+    answers: list[Any] = [None] * len(items)
+    waiting = iter(enumerate(items))
+
+    @np.errstate(**np.geterr())
+    def work() -> None:
+        for number, item in waiting:
+            answers[number] = function(item)
+
+    # This thread works too, and each helper is woken once: waking one takes as long as a small lane.
+    helpers = [pool.executor.submit(work) for _ in range(min(pool.helpers, len(items) - 1))]
+    try:
+        work()
+    finally:
+        deque(waiting, 0)
+        wait(helpers)
+    for helper in helpers:
+        helper.result()
+    return answers

@@ -23,6 +23,7 @@ from sympatry.numerics.batched import apply, inverse_roots
 
 _OVERDISPERSION = 1.5
 _SMALL_TABLE = 20_000
+_SHORTEST_JOURNEY, _LONGEST_JOURNEY = 5.0, 50.0
 
 
 class CommunityChain:
@@ -52,9 +53,8 @@ class CommunityChain:
         self.fields = {k: StructuredLevel(k, law, rng, _OVERDISPERSION) for k, law in start.fields.items()}
         self.own = start.own and OwnEffects(community, start.own, rng, _OVERDISPERSION)
         self.selection = Selection(community, self.likelihood) if community.selected else None
-        self.together = [
-            Together(self, k) for k, level in enumerate(community.levels) if level.quadratic and not level.lattice
-        ]
+        self.together = Together(self, _SHORTEST_JOURNEY) if len(community.bends) else None
+        self.escalated = False
         self._scatter()
         if signal := groundwork.signal:
             self.laws.correlations = [signal.correlations[rng.integers(len(GRID))] for _ in self._signal_columns()]
@@ -126,8 +126,10 @@ class CommunityChain:
         return inverse_roots(np.where(np.outer(own, own), mass, np.eye(len(own)))) * own
 
     def species_target(self, effects: Floats, wanted: int) -> tuple[Floats, Floats]:
-        """The likelihood, with the part of the bends' prior that is not normal."""
-        density, gradient = self.likelihood.by_species(effects, self.dispersion.theta, wanted)
+        return self.with_bends(effects, *self.likelihood.by_species(effects, self.dispersion.theta, wanted))
+
+    def with_bends(self, effects: Floats, density: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        """Adds to the likelihood the part of the bends' prior that is not normal."""
         if len(bends := self.community.bends):
             density += np.log(effects[:, bends]).sum(1)
             gradient[:, bends] += 1 / effects[:, bends]
@@ -145,8 +147,8 @@ class CommunityChain:
             self.effects = self.dispersion.move(self.rng, self.likelihood, self.effects, density, prior, rate)
         if self.own:
             self.own.shift(self, prior)
-        for together in self.together:
-            together.move(self, prior, rate)
+        if self.together:
+            self.together.move(self, prior, rate)
         for position, (constant, ones) in self.groundwork.constants.items():
             self._recentre(position, prior, constant, ones)
 
@@ -184,11 +186,9 @@ class CommunityChain:
         def target(scores: Floats, wanted: int) -> tuple[Floats, Floats]:
             return self.likelihood.by_unit(level, scores, self.effects, theta, wanted)
 
-        zeros, identity = np.zeros_like(start), np.eye(level.rank)
-        root = inverse_roots(self.groundwork.masses.of_units(position, self.effects, theta) + identity)
-        moved = self.unit_moves[position].move(
-            self.rng, start, target, NormalPrior(zeros, identity, zeros, np.ones(level.size)), root, rate
-        )
+        prior = NormalPrior.standard(level.size, level.rank)
+        root = inverse_roots(self.groundwork.masses.of_units(position, self.effects, theta) + prior.common)
+        moved = self.unit_moves[position].move(self.rng, start, target, prior, root, rate)
         scores = moved[0]
         if level.quadratic:
             scores = unimodal.jumped(self.rng, *moved, target, self.community.observations.y.size)
@@ -200,7 +200,8 @@ class CommunityChain:
         self.groundwork.shifts[position].draw(self.effects, scores, self.laws, self.rng)
         if level.shared or not shrinkage:
             return rescale(self.rng, level, self.effects, scores, self.laws)
-        return np.asarray(scores @ self.mix(level, np.tile(scores.T @ scores, (level.rank, 1, 1)), level.size).T)
+        scatters = np.tile(scores.T @ scores, (level.rank, 1, 1))
+        return np.asarray(scores @ self.mix(level, scatters, level.size, np.ones(level.rank)).T)
 
     def resistance(self, level: Level) -> Resistance:
         return Resistance.of(level, self.effects, self.log_tau, self.laws)
@@ -219,10 +220,10 @@ class CommunityChain:
         if level.quadratic:
             self.log_tau[level.bends.start + factor] -= 4 * log_size
 
-    def mix(self, level: Level, scatters: Floats, units: int) -> Floats:
+    def mix(self, level: Level, scatters: Floats, units: int, stiffness: Floats) -> Floats:
         """Change a level's basis at random. Returns the matrix by which each unit's scores must be multiplied."""
         if not level.quadratic:
-            mixer = self.resistance(level).mixer(self.rng, scatters, units)
+            mixer = self.resistance(level).mixer(self.rng, scatters, units, stiffness)
             self._multiply_loadings(level, np.linalg.inv(mixer), mixer)
             return mixer
         return np.diag([unimodal.rescale(self, level, h, scatters[h, h, h], units) for h in range(level.rank)])
@@ -279,6 +280,14 @@ class CommunityChain:
         if self.laws.correlations:
             record["rho"] = np.array([correlation.rho for correlation in self.laws.correlations])
         return record | {"theta": self.dispersion.theta}
+
+    def escalate(self, lag: float) -> bool:
+        if self.escalated or not self.community.latent_levels:
+            return False
+        # Taking turns is a random walk along a ridge, which a straight journey crosses in the root of that time.
+        self.together = Together(self, float(np.clip(3 * np.sqrt(lag), _SHORTEST_JOURNEY, _LONGEST_JOURNEY)))
+        self.escalated = True
+        return True
 
     def warm(self, rates: Floats) -> None:
         for rate in rates:

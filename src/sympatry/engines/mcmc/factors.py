@@ -60,13 +60,14 @@ def _energy(scatter: Floats, mixer: Floats, a: int, b: int, mix: tuple[float, fl
 
 @compiled
 def _moves(
-    loadings: Floats, scores: tuple[Floats, Floats, float], log_tau: Floats, prior: Shrinkage, chances: Floats
+    loadings: Floats, scores: tuple[Floats, Floats, float, Floats], log_tau: Floats, prior: Shrinkage, chances: Floats
 ) -> None:
     """Loadings are (factors, species). `chances` are normals, and the bars that the moves' gains must pass.
 
-    The scores appear as their scatter under each factor's prior, the matrix that collects the moves, and their count.
+    The scores appear as their scatter under each factor's prior, the matrix that collects the moves, their count,
+    and how stiff each factor's prior is. Turns are taken in the scale that makes all equally stiff.
     """
-    (rank, species), (scatters, mixer, units), nu = loadings.shape, scores, prior.degrees
+    (rank, species), (scatters, mixer, units, stiffness), nu = loadings.shape, scores, prior.degrees
     densities, energies = np.empty(rank), np.empty(rank)
     for h in range(rank):
         densities[h] = _column_density(loadings, h, h, (1.0, 0.0), log_tau[h], nu)
@@ -74,6 +75,7 @@ def _moves(
     for move in range(chances.shape[1]):
         a, b, kind = move % rank, move // rank % rank, move // rank**2 % 3
         z, old_tau, other, other_energy, gain = chances[0, move], log_tau[a], densities[b], energies[b], 0.0
+        ratio = stiffness[a] / stiffness[b]
         if a == b:  # rescale the factor alone, or with its precision, or change only the precision
             log_scale = z * (1.6 / np.sqrt(units + species), 1.6 / np.sqrt(units + 2), 0.0)[kind]
             if prior.learnt:
@@ -84,13 +86,13 @@ def _moves(
             forward, backward = (scale, 0.0, 0.0, 0.0), (1 / scale, 0.0, 0.0, 0.0)
             gain += (species - units) * log_scale
         elif kind == 0:  # shear
-            amount = 2.4 * z / np.sqrt(units + species * np.exp(log_tau[a] - log_tau[b]))
+            amount = 2.4 * z / np.sqrt(units / ratio**2 + species * np.exp(log_tau[a] - log_tau[b]))
             forward, backward = (1.0, amount, 0.0, 1.0), (1.0, 0.0, -amount, 1.0)
         else:  # turn, a little or a lot
             angle = z * (2.0 / np.sqrt(species + units / 16) if kind == 1 else 0.7)
             cos, sin = np.cos(angle), np.sin(angle)
-            forward = backward = (cos, sin, -sin, cos)
-            other = _column_density(loadings, a, b, (-sin, cos), log_tau[b], nu)
+            forward, backward = (cos, sin * ratio, -sin / ratio, cos), (cos, sin / ratio, -sin * ratio, cos)
+            other = _column_density(loadings, a, b, (forward[2], forward[3]), log_tau[b], nu)
         density = _column_density(loadings, a, b, (forward[0], forward[1]), log_tau[a], nu)
         energy = _energy(scatters[a], mixer, a, b, (backward[0], backward[1]))
         if a != b:
@@ -157,12 +159,12 @@ class Resistance(NamedTuple):
             law += 4 * shape * log_size + rate * np.exp(self.log_bend_tau[factor]) * np.expm1(-4 * log_size)
         return float(_scale_gain(self.loadings, factor, log_size, self.log_tau, self.prior) - law)
 
-    def mixer(self, rng: np.random.Generator, scatters: Floats, units: int) -> Floats:
+    def mixer(self, rng: np.random.Generator, scatters: Floats, units: int, stiffness: Floats) -> Floats:
         """The matrix by which to multiply each unit's scores, after many moves. `log_tau` changes in place."""
         rank = len(self.log_tau)
         count = 3 * rank**2 * max(min(units, _MOVES) // (3 * rank**2), 2)
         chances, mixer = np.array([rng.standard_normal(count), -rng.standard_exponential(count)]), np.eye(rank)
-        scores = scatters + self.scatter, mixer, float(units + self.degrees)
+        scores = scatters + self.scatter, mixer, float(units + self.degrees), stiffness
         _moves(self.loadings, scores, self.log_tau, self.prior, chances)
         return mixer
 

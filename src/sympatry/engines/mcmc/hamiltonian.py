@@ -1,6 +1,7 @@
 """Hamiltonian Monte Carlo for many independent blocks at once, each with a normal prior and its own mass matrix."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +26,11 @@ class NormalPrior(NamedTuple):
     weight: Floats
     """(blocks,): each block's multiple of the common part."""
 
+    @staticmethod
+    @cache
+    def standard(blocks: int, size: int) -> "NormalPrior":
+        return NormalPrior(np.zeros((blocks, size)), np.eye(size), np.zeros((blocks, size)), np.ones(blocks))
+
     def log_density(self, values: Floats) -> Floats:
         """Of each block, less its constant."""
         deviations = values - self.mean
@@ -38,28 +44,43 @@ class NormalPrior(NamedTuple):
 
 
 @compiled
+def _leap(
+    prior: tuple[Floats, ...], root: Floats, step: Floats, shares: tuple[float, float], phase: Floats, gradient: Floats
+) -> Floats:
+    (blocks, size), (mean, common, diagonal, weight) = gradient.shape, prior
+    log_prior = np.zeros(blocks)
+    for b in range(blocks):
+        for c in range(size):
+            deviation, pull = phase[0, b, c] - mean[b, c], 0.0
+            for other in range(size):
+                pull += common[c, other] * (phase[0, b, other] - mean[b, other])
+            pull = weight[b] * pull + diagonal[b, c] * deviation
+            log_prior[b] -= pull * deviation / 2
+            force = (gradient[b, c] - pull) * step[b] * shares[0]
+            for later in range(np.uint64(c), np.uint64(size)):
+                phase[1, b, later] += root[b, later, c] * force
+        for c in range(size):
+            speed = 0.0
+            for later in range(np.uint64(c), np.uint64(size)):
+                speed += root[b, later, c] * phase[1, b, later]
+            phase[0, b, c] += speed * step[b] * shares[1]
+    return log_prior
+
+
 def leap(
     prior: NormalPrior, root: Floats, step: Floats, shares: tuple[float, float], phase: Floats, gradient: Floats
 ) -> Floats:
     """Kick the momentum `phase[1]`, then drift the position `phase[0]`. Returns the log prior before the drift."""
-    blocks, size = gradient.shape
-    log_prior = np.zeros(blocks)
-    for b in range(blocks):
-        for c in range(size):
-            deviation = phase[0, b, c] - prior.mean[b, c]
-            pull = prior.diagonal[b, c] * deviation
-            for other in range(size):
-                pull += prior.weight[b] * prior.common[c, other] * (phase[0, b, other] - prior.mean[b, other])
-            log_prior[b] -= pull * deviation / 2
-            force = (gradient[b, c] - pull) * step[b] * shares[0]
-            for later in range(c, size):
-                phase[1, b, later] += root[b, later, c] * force
-        for c in range(size):
-            speed = 0.0
-            for later in range(c, size):
-                speed += root[b, later, c] * phase[1, b, later]
-            phase[0, b, c] += speed * step[b] * shares[1]
-    return log_prior
+    return _leap(tuple(prior), root, step, shares, phase, gradient)  # Numba is slow to recognise a named tuple
+
+
+@compiled
+def _kinetic(phase: Floats) -> Floats:
+    energy = np.zeros(phase.shape[1])
+    for b in range(phase.shape[1]):
+        for c in range(phase.shape[2]):
+            energy[b] += phase[1, b, c] ** 2 / 2
+    return energy
 
 
 class Hamiltonian:
@@ -79,20 +100,23 @@ class Hamiltonian:
         """The next positions and their log-likelihood. `root` is the mass's inverse root; `rate` tunes the steps."""
         jitter, chance = rng.random((2, len(start)))
         step = self.step * (0.8 + 0.4 * jitter)
-        phase = rng.standard_normal((2, *start.shape))
-        phase[0], momentum = start, phase[1]
+        phase = np.empty((2, *start.shape))
+        phase[0] = start
+        rng.standard_normal(out=phase[1])
         before, gradient = target(start, DENSITY)
-        gain = np.einsum("bc,bc->b", momentum, momentum) / 2 - before
+        gain = _kinetic(phase) - before
         gain -= leap(prior, root, step, (0.5, 1.0), phase, gradient)
         for _ in range(self.leaps - 1):
             leap(prior, root, step, (1.0, 1.0), phase, target(phase[0], SCORE)[1])
         after, gradient = target(phase[0], DENSITY)
         gain += leap(prior, root, step, (0.5, 0.0), phase, gradient)
-        gain += after - np.einsum("bc,bc->b", momentum, momentum) / 2
+        gain += after - _kinetic(phase)
         accepted = accept(gain, chance)
         if rate:
             self.step = np.minimum(tuned(self.step, gain, ACCEPTANCE, rate), self.longest)
-        return np.where(accepted[:, None], phase[0], start), np.where(accepted, after, before)
+        refused = np.flatnonzero(~accepted)
+        phase[0, refused], after[refused] = start[refused], before[refused]
+        return phase[0].copy(), after
 
 
 def accept(gain: Floats, chance: Floats) -> Mask:

@@ -132,6 +132,9 @@ class HierarchyChain:
             iterations -= len(visited)
         return np.concatenate([visited for visited, _ in parts]), np.concatenate([x for _, x in parts])
 
+    def escalate(self, lag: float) -> bool:
+        return False
+
     def warm(self, rates: Floats) -> None:
         self.advance(len(rates), float(rates.mean()), keep=False)
 

@@ -12,103 +12,137 @@ from sympatry.numerics.threads import lanes, side_by_side
 
 _CELLS_A_LANE = 400_000
 _PADDING = 32  # rows are padded to a multiple of this, so that no loop ends in scalar code
-_RUN = 2048  # rows at a time, so that their part of the design stays in the cache
+_RUN = 1024  # rows at a time, so that their part of the design stays in the cache
+_LINE = 64  # bytes of a cache line
 
 
 @inlined
-def _four(design: Floats, first: int) -> tuple[Floats, Floats, Floats, Floats]:
-    return design[first], design[first + 1], design[first + 2], design[first + 3]
+def _aligned(rows: int, length: int, model: Floats) -> Floats:
+    """Zeros whose rows start on cache lines, which makes the loops over them half as fast again."""
+    length += _PADDING  # or the rows would compete for the same places in the cache
+    room = np.zeros(rows * length + _LINE, model.dtype)
+    skipped = (_LINE - np.int64(room.ctypes.data) % _LINE) // room.itemsize
+    return room[skipped : skipped + rows * length].reshape(rows, length)
+
+
+@inlined
+def _of(table: Floats, species: int, start: int, stop: int) -> Floats:
+    """One row may serve all species."""
+    return table[min(species, len(table) - 1), start:stop]
+
+
+@inlined
+def _add(sums: Floats, multiple: float, values: Floats, size: int) -> None:
+    for i in range(size):
+        sums[i] += multiple * values[i]
+
+
+@inlined
+def _copy(target: Floats, values: Floats) -> None:
+    for i in range(len(values)):
+        target[i] = values[i]
+
+
+@inlined
+def _predict(eta: Floats, offset: Floats, effects: Floats, design: Floats) -> None:
+    for c in range(0, len(design), 4):
+        a0, a1, a2, a3 = design[c], design[c + 1], design[c + 2], design[c + 3]
+        b0, b1, b2, b3 = effects[c], effects[c + 1], effects[c + 2], effects[c + 3]
+        if c == 0:
+            for i in range(len(offset)):
+                eta[i] = offset[i] + b0 * a0[i] + b1 * a1[i] + b2 * a2[i] + b3 * a3[i]
+        else:
+            for i in range(len(offset)):
+                eta[i] += b0 * a0[i] + b1 * a1[i] + b2 * a2[i] + b3 * a3[i]
+
+
+@inlined
+def _add_products(sums: Floats, design: Floats, score: Floats, size: int) -> None:
+    for c in range(0, len(design), 4):
+        a0, a1, a2, a3 = design[c], design[c + 1], design[c + 2], design[c + 3]
+        s0 = s1 = s2 = s3 = like(score[0], 0)
+        for i in range(size):
+            s0, s1, s2, s3 = s0 + score[i] * a0[i], s1 + score[i] * a1[i], s2 + score[i] * a2[i], s3 + score[i] * a3[i]
+        for step, total in enumerate((s0, s1, s2, s3)):
+            if c + step < len(sums):
+                sums[c + step] += total
 
 
 @compiled
 def _pass(
-    kernels: Ints,
-    wanted: int,
-    table: tuple[Floats, Floats, Floats, Floats, Floats, Floats],
+    table: tuple[Floats, Floats, Floats, Floats, Floats, Floats, Ints, Floats],
     effects: Floats,
-    values: Floats,
-    columns: tuple[int, int, int],
-    sums: tuple[Floats, Floats, Floats],
+    places: tuple[int, int, int, int, int, int],
+    sums: tuple[Floats, Floats, Floats, Floats, Floats],
 ) -> None:
-    """Adds to the density and gradient by row, for the first two `columns`; or by species, if that range is empty.
+    """For one lane of species, fill each of the sums that is not empty.
 
-    Local covariates are written into the design from the third of `columns` on. Scores are kept if there is room.
+    Each lane has its own sums by row, for as many columns from `first` on as there is room for. Local covariates take
+    the design's place from column `local_start` on.
     """
-    (y, weight, extra, local, offsets, design), (density, gradient, scores) = table, sums
-    size, width = y.shape[1], effects.shape[1]
-    eta, out, padded = np.empty(size, y.dtype), np.zeros((3, size), y.dtype), np.zeros(len(design), y.dtype)
-    cell_density, score, zero = out[0], out[1], like(offsets[0, 0], 0)
-    for j in range(len(y)):
-        offset = offsets[min(j, len(offsets) - 1)]
-        for v in range(len(local)):
-            for i in range(size):
-                design[columns[2] + v, i] = local[v, j, i]
-        for c in range(width):
-            padded[c] = effects[j, c]
-        for c in range(0, width, 4):
-            a0, a1, a2, a3 = _four(design, c)
-            b0, b1, b2, b3 = _four(padded, c)
-            if c == 0:
+    y, weight, extra, local, offsets, columns, kernels, values = table
+    species_density, species_gradient, row_density, row_gradient, by_cell = sums
+    wanted, lane, low, high, first, local_start = places
+    width, moved, longest = -(-len(columns) // 4) * 4, row_gradient.shape[1], min(y.shape[1], _RUN)
+    room, padded = _aligned(width + moved + 4, longest, y), np.zeros(width, y.dtype)
+    design, slopes, eta, out = room[:width], room[width : width + moved], room[-4], room[-3:]
+    totals, density, score = _aligned(1, longest, row_density)[0], out[0], out[1]
+    for start in range(0, y.shape[1], _RUN):
+        stop = min(start + _RUN, y.shape[1])
+        size, slopes[:], totals[:] = stop - start, 0, 0
+        for c in range(len(columns)):
+            _copy(design[c], columns[c, start:stop])
+        for j in range(low, high):
+            for v in range(len(local)):
+                _copy(design[local_start + v], local[v, j, start:stop])
+            for c in range(len(columns)):
+                padded[c] = effects[j, c]
+            _predict(eta, _of(offsets, j, start, stop), padded, design)
+            cells = _of(y, j, start, stop), _of(weight, j, start, stop), _of(extra, j, start, stop)
+            run_kernel(kernels[j], wanted, cells[0], cells[1], cells[2], eta, values[j], out)
+            for c in range(moved):
+                _add(slopes[c], padded[first + c], score, size)
+            if len(row_density) and wanted != SCORE:
+                _add(totals, 1.0, density, size)
+            if len(species_density):
+                _add_products(species_gradient[j], design, score, size)
+            if len(species_density) and wanted != SCORE:
+                whole = 0.0
                 for i in range(size):
-                    eta[i] = offset[i] + b0 * a0[i] + b1 * a1[i] + b2 * a2[i] + b3 * a3[i]
-            else:
-                for i in range(size):
-                    eta[i] += b0 * a0[i] + b1 * a1[i] + b2 * a2[i] + b3 * a3[i]
-        run_kernel(
-            kernels[j],
-            wanted,
-            y[j],
-            weight[min(j, len(weight) - 1)],
-            extra[min(j, len(extra) - 1)],
-            eta,
-            values[j],
-            out,
-        )
-        if len(scores):
-            for i in range(size):
-                scores[j, i] = score[i]
-        if columns[1] > columns[0]:
-            for c in range(columns[0], columns[1]):
-                by_row, loading = gradient[c - columns[0]], padded[c]
-                for i in range(size):
-                    by_row[i] += loading * score[i]
-            if wanted != SCORE:
-                for i in range(size):
-                    density[i] += cell_density[i]
-            continue
-        for c in range(0, width, 4):
-            a0, a1, a2, a3 = _four(design, c)
-            s0 = s1 = s2 = s3 = zero
-            for i in range(size):
-                s0, s1, s2, s3 = (
-                    s0 + score[i] * a0[i],
-                    s1 + score[i] * a1[i],
-                    s2 + score[i] * a2[i],
-                    s3 + score[i] * a3[i],
-                )
-            for step, total in enumerate((s0, s1, s2, s3)):
-                gradient[j, c + step] += total
-        if wanted != SCORE:
-            whole = 0.0
-            for i in range(size):
-                whole += cell_density[i]
-            density[j] += whole
+                    whole += density[i]
+                species_density[j] += whole
+            if len(by_cell):
+                _copy(by_cell[j, start:stop], score[:size])
+        for c in range(moved):
+            _copy(row_gradient[lane, c, start:stop], slopes[c, :size])
+        if len(row_density):
+            _copy(row_density[lane, start:stop], totals[:size])
 
 
 @compiled
-def _add_to_units(index: Ints, by_row: tuple[Floats, Floats], density: Floats, gradient: Floats) -> None:
-    for i, unit in enumerate(index):
-        density[unit] += by_row[0][i]
-        for h in range(gradient.shape[1]):
-            gradient[unit, h] += by_row[1][h, i]
+def _add_to_units(index: Ints, by_row: Floats, first: int, sums: Floats) -> None:
+    """From (lanes, columns, rows), and the column `first` on, to (units, columns). The first lane is overwritten."""
+    for c in range(sums.shape[1]):
+        total = by_row[0, first + c]
+        for lane in range(1, len(by_row)):
+            _add(total, like(total[0], 1), by_row[lane, first + c], len(total))
+        for i in range(len(index)):
+            sums[np.uint64(index[i]), c] += total[i]
 
 
-def _runs(values: Floats, precision: str, repeat: bool = False) -> list[Floats]:
-    """Split the last axis into contiguous runs, the last padded with zeros or by repeating its end."""
+@compiled
+def _spread(index: Ints, scores: Floats, design: Floats, first: int) -> None:
+    for c in range(scores.shape[1]):
+        for i in range(len(index)):
+            design[first + c, i] = scores[np.uint64(index[i]), c]
+
+
+def _padded(values: Floats, precision: str, repeat: bool = False) -> Floats:
+    """Pad the last axis with zeros, or by repeating its end."""
     rows = values.shape[-1]
     padded = np.zeros((*values.shape[:-1], -(-rows // _PADDING) * _PADDING), precision)
     padded[..., :rows], padded[..., rows:] = values, values[..., -1:] * repeat
-    return [np.ascontiguousarray(padded[..., start : start + _RUN]) for start in range(0, rows, _RUN)]
+    return padded
 
 
 class Table:
@@ -118,13 +152,16 @@ class Table:
         observations = community.observations
         self.family, self.kernels = observations.family, observations.kernels
         self.precision = "float32" if self.family.suits_single_precision(observations.data) else "float64"
-        y, extra = (_runs(part, self.precision, repeat=True) for part in (observations.y, observations.extra))
+        y, extra = (_padded(part, self.precision, repeat=True) for part in (observations.y, observations.extra))
         given = np.empty((0, 1, community.rows)) if community.local is None else community.local
-        weight, local = (_runs(part, self.precision) for part in (observations.weight, given))
-        self.runs: list[tuple[Floats, Floats, Floats, Floats]] = list(zip(y, weight, extra, local, strict=True))
-        # Local covariates are written into the one design, so their species must take turns.
-        self.lanes = lanes(community.species, observations.y.size * (community.local is None), _CELLS_A_LANE)
+        weight, local = (_padded(part, self.precision) for part in (observations.weight, given))
+        self.cells = y, weight, extra, local
+        self.lanes = lanes(community.species, observations.y.size, _CELLS_A_LANE)
         self.offset, self.local_columns = community.offset, community.local_columns
+        self.no_sums = (
+            *(np.empty((0,) * axes) for axes in (1, 2, 2)),
+            *(np.empty((0,) * axes, self.precision) for axes in (3, 2)),
+        )
 
 
 class Likelihood:
@@ -132,7 +169,7 @@ class Likelihood:
 
     def __init__(self, table: Table, design: Floats) -> None:
         self.table, (self.width, self.rows) = table, design.shape
-        self.designs = _runs(np.pad(design, ((0, -self.width % 4), (0, 0))), table.precision)
+        self.columns = _padded(design, table.precision)
         self.set_own(np.zeros((1, self.rows)))
         self.included: Mask | None = None
         """(species, columns): with selection, the effects that count."""
@@ -145,102 +182,80 @@ class Likelihood:
         """Each species' kernel, and the values to give it. Theta is replaced when it moves, never changed in place."""
         if self._known is None or self._known[0] is not theta:
             values = np.array(self.table.family.kernel_values(theta), self.table.precision, order="C")
-            self._known = theta, self.table.kernels.addresses(self.table.precision), values
+            addresses = self._known[1] if self._known else self.table.kernels.addresses(self.table.precision)
+            self._known = theta, addresses, values
         return self._known[1:]
 
     def set_scores(self, level: Level, scores: Floats) -> None:
-        features = level.features(scores)
-        for number, design in enumerate(self.designs):
-            run = features[:, number * _RUN : (number + 1) * _RUN]
-            design[level.columns, : run.shape[1]] = run
+        if level.has_features:
+            self.columns[level.columns, : self.rows] = level.features(scores)
+        else:
+            _spread(level.index, np.ascontiguousarray(scores), self.columns, level.start)
 
     def set_own(self, cells: Floats) -> None:
         """What species' own group and field effects add to eta."""
-        self.own, self.offsets = cells, _runs(cells + self.table.offset, self.table.precision)
+        self.own, self.offsets = cells, _padded(cells + self.table.offset, self.table.precision)
 
     def design(self) -> Floats:
-        design = np.concatenate(self.designs, axis=1)[: self.width, : self.rows]
-        design[self.table.local_columns] = 0
-        return design
+        return self.columns[:, : self.rows].copy()
 
     def counted(self, effects: Floats) -> Floats:
         return effects if self.included is None else effects * self.included
 
-    def _run(
-        self,
-        given: tuple[Floats, Ints, Floats],
-        wanted: int,
-        columns: slice,
-        number: int,
-        lane: slice,
-        sums: list[Floats],
-    ) -> None:
-        """For one run of rows and one lane of species. `given` holds the effects, the kernels and their values."""
-        (effects, kernels, values), (y, weight, extra, local), offsets = (
-            given,
-            self.table.runs[number],
-            self.offsets[number],
-        )
-        if len(self.table.lanes) > 1:
-            y, effects, kernels, values = y[lane], effects[lane], kernels[lane], values[lane]
-            weight, extra, offsets = (part if len(part) == 1 else part[lane] for part in (weight, extra, offsets))
-        places, scores = (
-            (columns.start, columns.stop, self.table.local_columns.start),
-            sums[2] if len(sums) > 2 else sums[1][:0],
-        )
-        _pass(
-            kernels,
-            wanted,
-            (y, weight, extra, local, offsets, self.designs[number]),
-            effects,
-            values,
-            places,
-            (sums[0], sums[1], scores),
-        )
+    def _run(self, effects: Floats, theta: Floats, wanted: int, sums: tuple[Floats, ...], first: int = 0) -> None:
+        table, effects = self.table, self.counted(effects)
+        given = *table.cells, self.offsets, self.columns, *self._kernels(theta)
 
-    def _over_rows(self, effects: Floats, theta: Floats, wanted: int, scores: list[Floats]) -> tuple[Floats, Floats]:
-        given = self.counted(effects), *self._kernels(theta)
-        density, gradient = np.zeros(len(effects)), np.zeros((len(effects), len(self.designs[0])), self.table.precision)
+        def run_lane(lane: int) -> None:
+            places = wanted, lane, table.lanes[lane].start, table.lanes[lane].stop, first, table.local_columns.start
+            _pass(given, effects, places, sums)  # type: ignore[arg-type]
 
-        def run_lane(lane: slice) -> None:
-            for number in range(len(self.designs)):
-                sums = [part[lane] for part in (density, gradient, *scores[number : number + 1])]
-                self._run(given, wanted, slice(0, 0), number, lane, sums)
+        side_by_side(run_lane, range(len(table.lanes)))
 
-        side_by_side(run_lane, self.table.lanes)
-        return density, gradient
+    def _by_row(self, columns: int) -> Floats:
+        return np.empty((len(self.table.lanes), columns, self.columns.shape[1]), self.columns.dtype)
+
+    def _of_level(self, level: Level, scores: Floats, by_row: Floats, first: int) -> Floats:
+        """The gradient in a level's scores, from that in its columns, which start at `first` in `by_row`."""
+        if level.has_features:
+            multiples = level.multiples(scores).transpose(1, 2, 0)
+            slopes = by_row[:, first : first + len(multiples) * level.rank, : self.rows].sum(0).reshape(multiples.shape)
+            by_row, first = (slopes * multiples).sum(0)[None].astype(by_row.dtype, order="C"), 0
+        gradient = np.zeros(scores.shape)
+        _add_to_units(level.index, by_row, first, gradient)
+        return gradient
 
     def by_species(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
-        density, gradient = self._over_rows(effects, theta, wanted, [])
-        return density, self.counted(gradient[:, : self.width].astype(float))
+        density, gradient = np.zeros(len(effects)), np.zeros(effects.shape)
+        self._run(effects, theta, wanted, (density, gradient, *self.table.no_sums[2:]))
+        return density, self.counted(gradient)
 
     def by_cell(self, effects: Floats, theta: Floats, wanted: int) -> tuple[Floats, Floats]:
         """Each species' log-likelihood, and each cell's score."""
-        runs = [np.empty_like(run[0]) for run in self.table.runs]
-        return self._over_rows(effects, theta, wanted, runs)[0], np.concatenate(runs, axis=1)[:, : self.rows]
+        density, scores = np.zeros(len(effects)), np.empty_like(self.table.cells[0])
+        self._run(effects, theta, wanted, (density, np.zeros(effects.shape), *self.table.no_sums[2:4], scores))
+        return density, scores[:, : self.rows]
 
     def by_unit(
         self, level: Level, scores: Floats, effects: Floats, theta: Floats, wanted: int
     ) -> tuple[Floats, Floats]:
         """At these scores, which stay in the design."""
         self.set_scores(level, scores)
-        density, gradient = np.zeros(level.size), np.zeros((level.size, level.rank))
-        multiples = level.multiples(scores).transpose(1, 2, 0) if level.has_features else None
-        given = self.counted(effects), *self._kernels(theta)
+        by_row, empty = self._by_row(level.columns.stop - level.start), self.table.no_sums
+        row_density, density = np.zeros(by_row.shape[::2]), np.zeros((level.size, 1))
+        self._run(effects, theta, wanted, (*empty[:2], row_density, by_row, empty[4]), level.start)
+        if wanted != SCORE:
+            _add_to_units(level.index, row_density.reshape(len(by_row), 1, -1), 0, density)
+        return density[:, 0], self._of_level(level, scores, by_row, 0)
 
-        def run_lane(lane: slice) -> list[list[Floats]]:
-            sums = [[np.zeros(run.shape[1]), np.zeros(run[level.columns].shape, run.dtype)] for run in self.designs]
-            for number, by_row in enumerate(sums):
-                self._run(given, wanted, level.columns, number, lane, by_row)
-            return sums
-
-        first, *others = side_by_side(run_lane, self.table.lanes)
-        for number, (design, by_row) in enumerate(zip(self.designs, first, strict=True)):
-            for lane in others:
-                by_row = [by_row[0] + lane[number][0], by_row[1] + lane[number][1]]
-            run, slopes = slice(number * _RUN, (number + 1) * _RUN), by_row[1]
-            if multiples is not None:
-                own = multiples[..., run]
-                slopes = (slopes[:, : own.shape[2]].reshape(own.shape) * own).sum(0).astype(design.dtype, order="C")
-            _add_to_units(level.index[run], (by_row[0], slopes), density, gradient)
-        return density, gradient
+    def by_all(
+        self, levels: tuple[Level, ...], scores: list[Floats], effects: Floats, theta: Floats, wanted: int
+    ) -> tuple[Floats, Floats, list[Floats]]:
+        """From one pass, what `by_species` gives, and the gradient in each level's scores."""
+        for level, values in zip(levels, scores, strict=True):
+            self.set_scores(level, values)
+        first, empty = levels[0].start, self.table.no_sums
+        density, gradient, by_row = np.zeros(len(effects)), np.zeros(effects.shape), self._by_row(self.width - first)
+        self._run(effects, theta, wanted, (density, gradient, empty[2], by_row, empty[4]), first)
+        pairs = zip(levels, scores, strict=True)
+        return density, self.counted(gradient), [self._of_level(*pair, by_row, pair[0].start - first) for pair in pairs]

@@ -10,6 +10,7 @@ import numpy as np
 
 from sympatry.arguments import whole_number
 from sympatry.engines.mcmc.checkpoints import Checkpoint, Progress
+from sympatry.engines.mcmc.diagnostics import LEAST_ESS
 from sympatry.engines.mcmc.shared import Shared
 from sympatry.engines.mcmc.team import Chain, Draws, Show, Team, progress_bar
 from sympatry.errors import SympatryError
@@ -21,6 +22,7 @@ MOST_ITERATIONS = 32_000
 """A chain, after warm-up, when running until converged."""
 MAX_CHAINS, MAX_ITERATIONS = 1000, 10**9
 _FIRST_DRAWS, _MOST_KEPT, _MOST_BYTES = 2000, 8000, 6e8  # over all chains
+_FAR_SHORT = 6
 
 
 class Judged(Protocol):
@@ -107,16 +109,23 @@ class _Sitting:
 
     def until_converged(self, judge: Callable[[Draws, int], Outcome]) -> Outcome:
         progress, chains = self.progress, self.run.chains
+        first = math.ceil(_FIRST_DRAWS / min(chains, 8))
         if progress.pending is None:
-            progress.pending = max(math.ceil(_FIRST_DRAWS / min(chains, 8)) - progress.count, 0)
+            progress.pending = max(first - progress.count, 0)
         while True:
             self._advance(progress.pending)
             outcome = judge(progress.draws(), progress.thin)
             if outcome.shortfall <= 1 or progress.done >= MOST_ITERATIONS:
                 self._save()
                 return outcome
-            aim = min(progress.done * float(np.clip(1.25 * outcome.shortfall, 1.5, 4)), MOST_ITERATIONS)
+            shortfall = outcome.shortfall
             del outcome
+            lag = shortfall * progress.done * chains / LEAST_ESS
+            if shortfall > _FAR_SHORT and all(chain.escalate(lag) for chain in self.team.chains):
+                # The new moves need tuning, and the slow draws would only drag down those to come.
+                progress.warmed, progress.done, progress.thin, progress.pending, progress.parts = 0, 0, 1, first, []
+                continue
+            aim = min(progress.done * float(np.clip(1.25 * shortfall, 1.5, 4)), MOST_ITERATIONS)
             size = sum(values[0, 0].nbytes for values in progress.draws().values())
             while aim / progress.thin > max(np.clip(_MOST_BYTES / size, _FIRST_DRAWS, _MOST_KEPT) / chains, 500):
                 progress.parts = [{name: values[:, 1::2] for name, values in progress.draws().items()}]

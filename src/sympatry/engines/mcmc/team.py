@@ -35,6 +35,9 @@ class Chain(Protocol):
     def warm(self, rates: Floats) -> None:
         """One iteration for each rate of adaptation."""
 
+    def escalate(self, lag: float) -> bool:
+        """Take up costlier moves, since some quantity needs this many iterations an effective draw. False if none."""
+
     def draw(self, count: int, thin: int) -> Draws:
         """Each quantity at every `thin`-th iteration, along a first axis of length `count`."""
 
