@@ -21,9 +21,10 @@ if (args[8] != "-") {
   saveRDS(model, files[1])
   options <- rbind(c("--input", "--output", "--transient", "--samples", "--thin", "--verbose", "--fse"), c(files, args[4:6], 1e4, 0))
   threads <- c("TF_NUM_INTRAOP_THREADS=1", "TF_NUM_INTEROP_THREADS=1")
-  stopifnot(system2(args[8], c("-m", "hmsc.run_gibbs_sampler", options), env = threads) == 0)
+  time <- system.time(stopifnot(system2(args[8], c("-m", "hmsc.run_gibbs_sampler", options), env = threads) == 0))
   answer <- readRDS(files[2])
-  seconds <- answer$time  # its own figure: by the clock, after compiling its graph
+  # Its own figure leaves out compiling its graph, but is by the clock.
+  seconds <- answer$time * min(1, (time[["user.child"]] + time[["sys.child"]]) / time[["elapsed"]])
   chain <- answer$list[[1]]
 }
 writeBin(unlist(lapply(chain, function(draw) c(rbind(draw$Beta, draw$Lambda[[1]])))), paste0(out, ".draws"))

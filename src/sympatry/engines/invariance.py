@@ -90,6 +90,7 @@ class Shift:
         self.directions[movable] = np.stack([directions, *further], axis=1)
         self.unit_covariates = np.ascontiguousarray(mimics)
         """(units or nodes, mixtures)"""
+        self.scatter = (mimics.T @ mimics)[None]
         self.expand = np.kron(self.directions.reshape(count * level.copies, mimics.shape[1]), np.eye(level.rank))
 
     def pulls(self, priors: Floats | None) -> Floats:
@@ -103,7 +104,7 @@ class Shift:
     def _resistance(self, scores: Floats, priors: Floats | None) -> tuple[Floats, Floats]:
         """The scores' prior, as each factor's precision of the amount and its pull on it."""
         pulls = self.pulls(priors)
-        return self.unit_covariates.T @ pulls, (scores.T[:, None] @ pulls)[:, 0]
+        return self.scatter if priors is None else self.unit_covariates.T @ pulls, (scores.T[:, None] @ pulls)[:, 0]
 
     def _move(self, effects: Floats, scores: Floats, gamma: Floats, carried: Floats, amount: Floats) -> Floats:
         lost = (self.directions @ amount).reshape(len(self.directions), -1)

@@ -16,6 +16,8 @@ from sympatry.numerics.quadrature import log_linear_average, normal_average
 ONE: Floats = np.ones(1)
 _REACH, _HALVINGS = 32.0, 32
 Tables: TypeAlias = tuple[Floats, Floats, Floats]
+Cells: TypeAlias = Callable[[Floats, int], Floats]
+"""From eta, and how much is wanted, to a kernel's three tables."""
 
 
 class Responses(NamedTuple):
@@ -215,10 +217,10 @@ class Family(ABC):
 
     # The law of single values.
 
-    def _cells(self, y: Floats, eta: Floats, theta: Floats, trials: Floats, wanted: int) -> Floats:
-        shape = np.broadcast_shapes(y.shape, eta.shape, theta.shape[:-1], trials.shape, (1,))
+    def _cells(self, y: Floats, theta: Floats, trials: Floats, shape: tuple[int, ...]) -> Cells:
+        shape = np.broadcast_shapes(y.shape, shape, theta.shape[:-1], trials.shape, (1,))
         if not np.prod(shape):
-            return np.zeros((3, *shape))
+            return lambda eta, wanted: np.zeros((3, *shape))
         # One run of the kernel is the last axis, unless theta changes along it.
         runs = shape if theta.ndim < 2 or theta.shape[-2] == 1 else (*shape, 1)
         theta = theta if runs is shape else theta[..., None, :]
@@ -232,22 +234,32 @@ class Family(ABC):
         data = Responses(table(y), np.ones((1, runs[-1])), table(trials))
         first, second, third = (np.array(part, float, order="C") for part in self.kernel_tables(data))
         kernels = np.full(len(thetas), self.kernel(data).address())
-        etas = np.array(np.broadcast_to(eta, shape), float).reshape(len(thetas), -1)
         values = np.array(self.kernel_values(thetas), float, order="C")
-        return evaluate(kernels, wanted, (first, second, third), etas, values).reshape(3, *shape)
 
-    def _whole(self, density: Floats, y: Floats, theta: Floats, trials: Floats) -> Floats:
+        def cells(eta: Floats, wanted: int) -> Floats:
+            etas = np.require(eta if eta.shape == shape else np.broadcast_to(eta, shape), float, ["C", "W"])
+            return evaluate(kernels, wanted, (first, second, third), etas.reshape(len(values), -1), values).reshape(
+                3, *shape
+            )
+
+        return cells
+
+    def _constant(self, y: Floats, theta: Floats, trials: Floats) -> Floats:
         missing = np.isnan(y)
-        return np.where(missing, np.nan, density + self.constant(np.where(missing, self.example, y), theta, trials))
+        return np.where(missing, np.nan, self.constant(np.where(missing, self.example, y), theta, trials))
+
+    def cells(self, y: Floats, theta: Floats, trials: Floats, shape: tuple[int, ...]) -> tuple[Cells, Floats] | None:
+        """For many etas of this shape: a quick way to `slopes`, and what it leaves out of the log density."""
+        return self._cells(y, theta, trials, shape), self._constant(y, theta, trials)
 
     def log_density(self, y: Floats, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
         """NaN where y is."""
-        return self._whole(self._cells(y, eta, theta, trials, DENSITY)[0], y, theta, trials)
+        return np.asarray(self._cells(y, theta, trials, eta.shape)(eta, DENSITY)[0] + self._constant(y, theta, trials))
 
     def slopes(self, y: Floats, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
         """The log density, its derivative in eta and minus its second derivative, along a new first axis."""
-        cells = self._cells(y, eta, theta, trials, CURVATURE)
-        cells[0] = self._whole(cells[0], y, theta, trials)
+        cells = self._cells(y, theta, trials, eta.shape)(eta, CURVATURE)
+        cells[0] += self._constant(y, theta, trials)
         return np.where(np.isnan(y), np.nan, cells)
 
     def mean(self, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:

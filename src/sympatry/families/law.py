@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sympatry.arrays import Floats, Ints, Mask
-from sympatry.families.base import Family
+from sympatry.families.base import Cells, Family
+from sympatry.families.kernel import CURVATURE
 from sympatry.numerics.quadrature import normal_average
 
 _STEP = 1e-3
@@ -37,6 +38,14 @@ class Law:
     def slopes(self, y: Floats, eta: Floats) -> Floats:
         """The log density, its derivative in eta and minus its second derivative, which may be negative."""
         return self.family.slopes(y, eta, self.theta, self.trials)
+
+    def cells(self, y: Floats, shape: tuple[int, ...]) -> tuple[Cells, Floats]:
+        """As `Family.cells`. A law that is more than one family has no quick way."""
+
+        def slowly(eta: Floats, wanted: int) -> Floats:
+            return self.slopes(y, eta) if wanted == CURVATURE else self.log_density(y, eta)[None]
+
+        return (type(self) is Law and self.family.cells(y, self.theta, self.trials, shape)) or (slowly, np.zeros(1))
 
     def _by_differences(self, y: Floats, eta: Floats) -> Floats:
         """`slopes`, for a law that is more than its family."""

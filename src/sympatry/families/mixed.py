@@ -130,6 +130,9 @@ class Mixed(Family):
             result[..., species, :] = getattr(family, method)(*first, *arguments)
         return result
 
+    def cells(self, y: Floats, theta: Floats, trials: Floats, shape: tuple[int, ...]) -> None:
+        return None
+
     def log_density(self, y: Floats, eta: Floats, theta: Floats, trials: Floats = ONE) -> Floats:
         return self._each("log_density", [y, eta], theta, trials)
 

@@ -30,7 +30,7 @@ class Kinship:
 
     def total(self, by_species: Floats) -> Floats:
         """Sum the first axis from species to their nodes."""
-        return along_nodes(self._membership, by_species[None])[0]
+        return np.asarray(along_nodes(self._membership, by_species[None])[0])
 
     def factor(self, added: Floats) -> Factor:
         """Of the nodes' precision, once each species has added to its node's."""

@@ -34,7 +34,13 @@ def inverse_root(matrix: Floats, lower: Floats, root: Floats) -> None:
 @compiled
 def _inverse_roots(matrices: Floats, lower: Floats, roots: Floats) -> None:
     for block in range(len(matrices)):
-        inverse_root(matrices[block], lower, roots[block])
+        if len(lower) == 2:  # the usual number of factors
+            first = roots[block, 0, 0] = 1 / np.sqrt(matrices[block, 0, 0])
+            across = matrices[block, 1, 0] * first
+            second = roots[block, 1, 1] = 1 / np.sqrt(matrices[block, 1, 1] - across**2)
+            roots[block, 1, 0] = -across * first * second
+        else:
+            inverse_root(matrices[block], lower, roots[block])
 
 
 @compiled

@@ -5,7 +5,6 @@ likelihood in x, the unknown part of its eta. It starts from Laplace's approxima
 """
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
@@ -13,16 +12,23 @@ from scipy.sparse.csgraph import connected_components
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.engines.mcmc.runner import Draws
+from sympatry.families.base import Cells
+from sympatry.families.kernel import CURVATURE, DENSITY
 from sympatry.families.law import Law
 from sympatry.model.rows import Rows
+from sympatry.numerics.compiling import compiled
+from sympatry.numerics.elementary import exp
 from sympatry.numerics.quadrature import normal_rule
-from sympatry.numerics.sparse import Factor, analyse, selected_inverse, sparing_order
 from sympatry.results.additive import Additive
 from sympatry.results.community_terms import Effect
 from sympatry.results.unimodal import searched
+from sympatry.results.unknowns import TINY, Unknowns
 
 _MOST_STEPS, _NEAR = 50, 0.3  # Newton's steps end when all are under this many posterior sds
-_LONGEST_MOVE, _TINY = 0.2, 1e-150
+_LONGEST_MOVE = 0.2
+CACHED_CELLS = 2**15
+"""The cells of a batch whose dozen tables stay in the cache."""
+_NODES, _WIDEST_SDS = (3, 5, 9, 15), (0.5, 1.5)
 
 
 def linked_rows(rows: Rows) -> Ints:
@@ -44,101 +50,48 @@ class Belief:
     eta: Floats
     variance: Floats
     """With `eta`: each cell's normal law, given all observed cells but itself."""
-    evidence: Floats
+    evidence: Floats | None
     """(draws, rows): summed over linked rows, the log density of their observed cells."""
     drawn: Floats | None
     """A joint draw of eta, given all observed cells."""
 
 
-class _System:
-    """The unknowns, all standard normal. A cell has one in each slot: a term's factor, or its species' own effect."""
-
-    def __init__(self, effects: list[Effect], new: list[bool], species: int) -> None:
-        self.common = [k for k, effect in enumerate(effects) if new[k] and effect.factors]
-        self.own = [k for k, effect in enumerate(effects) if new[k] and not effect.factors]
-        self.slots: list[Ints] = []
-        """The unknown (1 or species, rows) of each cell."""
-        homes: list[Ints] = []
-        for k in self.common + self.own:
-            _, first, units = np.unique(effects[k].units, return_index=True, return_inverse=True)
-            for copies in [1] * effects[k].factors or [species]:
-                self.slots.append(sum(map(len, homes)) + units + len(first) * np.arange(copies)[:, None])
-                homes.append(np.tile(first, copies))
-        self.size, self.pairs = sum(map(len, homes)), list(combinations_with_replacement(range(len(self.slots)), 2))
-        ends = [np.broadcast_arrays(self.slots[a], self.slots[b]) for a, b in self.pairs]
-        first, second = (np.concatenate([pair[end].ravel() for pair in ends]) for end in (0, 1))
-        order = sparing_order(first, second, self.size)
-        self.pattern, self.places = analyse(order[first], order[second], self.size)
-        self.slots, self.shapes = [order[slot] for slot in self.slots], [pair[0].shape for pair in ends]
-        self.unknowns = np.concatenate([slot.ravel() for slot in self.slots])
-        self.home = np.concatenate(homes)[np.argsort(order)]
-        """A row of each unknown's unit."""
-        self.diagonal = self.pattern.column_start[:-1]
-
-    def solve(self, slopes: list[Floats], precision: Floats, pull: Floats) -> None:
-        def gathered(values: Floats, shape: tuple[int, ...]) -> Floats:
-            return (values.sum(1) if shape[0] == 1 else values).reshape(len(values), -1)
-
-        weighted = [precision * slope for slope in slopes]
-        pairs = zip(self.pairs, self.shapes, strict=True)
-        entries = np.hstack([gathered(weighted[a] * slopes[b], shape) for (a, b), shape in pairs])
-        forces = np.hstack([gathered(pull * slope, s.shape) for slope, s in zip(slopes, self.slots, strict=True)])
-        self.factors, means, covariances, volumes = [], [], [], []
-        for entry, force in zip(entries, forces, strict=True):
-            values = np.bincount(self.places, entry, len(self.pattern.row)).astype(float)
-            values[self.diagonal] += 1
-            self.factors.append(factor := Factor(self.pattern, values))
-            whitened = factor.whiten(np.bincount(self.unknowns, force, self.size).astype(float))
-            volumes.append(np.bincount(self.home, whitened**2 / 2 - np.log(values[self.diagonal]), pull.shape[2]))
-            means.append(factor.colour(whitened))
-            covariances.append(selected_inverse(self.pattern, values))
-        self.means, self.covariances, self.volumes = np.array(means), np.array(covariances), np.array(volumes)
-
-    def moved(self, slopes: list[Floats], values: Floats) -> Floats:
-        return np.asarray(sum(slope * values[:, slot] for slope, slot in zip(slopes, self.slots, strict=True)))
-
-    def variance(self, slopes: list[Floats]) -> Floats:
-        variance, start = np.full(1, _TINY), 0
-        for (a, b), shape in zip(self.pairs, self.shapes, strict=True):
-            places = self.places[start : (start := start + shape[0] * shape[1])].reshape(shape)
-            variance = variance + slopes[a] * (slopes[b] * (self.covariances[:, places] * (1 + (a != b))))
-        return np.asarray(np.maximum(variance, _TINY))
-
-    def factors_of(self, effects: list[Effect]) -> dict[int, Floats]:
-        """The means of each common term's z, as last solved: (draws, factors, rows)."""
-        ends = np.cumsum([effects[k].factors for k in self.common])
-        terms = zip(self.common, ends, strict=True)
-        return {k: self.means[:, np.concatenate(self.slots[end - effects[k].factors : end])] for k, end in terms}
-
-    def linearised(self, effects: list[Effect], fixed: Floats, z: dict[int, Floats]) -> tuple[Floats, list[Floats]]:
-        """eta at zero and its slope in each slot, along the tangent at z. Only a quadratic term needs a z."""
-        base, slopes = fixed + sum(one.mean() for k, one in enumerate(effects) if k not in self.common), []
-        for k in self.common:
-            slopes += list(np.moveaxis(slope := effects[k].slopes(z.get(k, np.zeros(1))), 2, 0))
-            base = base + effects[k].at(z.get(k, np.zeros(1))) - ((slope * z[k][:, None]).sum(2) if k in z else 0)
-        return base, slopes + [np.sqrt(effects[k].own_variance) for k in self.own]
+@compiled
+def _weigh(
+    density: Floats, middle: Floats, node: float, weight: float, slope: Floats, bend: Floats, sums: Floats
+) -> None:
+    for i in range(len(density)):
+        ratio = weight * exp(density[i] - middle[i] - node * (slope[i] - bend[i] * node / 2))
+        sums[0, i] += ratio
+        sums[1, i] += ratio * node
+        sums[2, i] += ratio * node * node
 
 
-def _tilted(law: Law, y: Floats, eta: Floats, sd: Floats, slope: Floats, bend: Floats) -> tuple[Floats, Floats, Floats]:
-    """Under u ~ N(0, 1), the log mean of the likelihood at eta + sd u over exp(slope u - bend u**2 / 2); and the mean
-    and variance of u when it is weighted by that ratio."""
-    nodes, weights = normal_rule(5 if sd.max() < 0.5 else 9 if sd.max() < 1.5 else 15)
-    logs = np.array([law.log_density(y, eta + sd * u) - u * (slope - bend * (u / 2)) for u in nodes])
-    top = logs.max(0)
-    logs -= top
-    total, first, second = np.tensordot(weights * nodes ** np.arange(3)[:, None], np.exp(logs, out=logs), 1)
-    return top + np.log(total), first / total, second / total - (first / total) ** 2
+def _tilted(cells: Cells, eta: Floats, sd: Floats, slope: Floats, bend: Floats, rough: bool) -> tuple[Floats, Floats]:
+    """The log-likelihood at eta, and three moments of u ~ N(0, 1), weighted by the likelihood at eta + sd u.
+
+    That is taken relative to the one at eta, and to the stand-in exp(slope u - bend u**2 / 2).
+    """
+    nodes, weights = normal_rule(_NODES[int(np.searchsorted(_WIDEST_SDS, sd.max())) + (not rough)])
+    middle, sums = np.ravel(cells(eta, DENSITY)[0]), np.zeros((3, eta.size))
+    sums[0] = weights[len(nodes) // 2]
+    for node, weight in np.delete([nodes, weights], len(nodes) // 2, axis=1).T:
+        _weigh(np.ravel(cells(eta + sd * node, DENSITY)[0]), middle, node, weight, slope.ravel(), bend.ravel(), sums)
+    return middle.reshape(eta.shape), sums.reshape(3, *eta.shape)
 
 
 class Conditioning:
-    """Conditions on `y` (species, rows), which is NaN where unobserved. Each batch starts where the last ended."""
+    """Conditions on `y` (species, rows), which is NaN where unobserved. Each batch starts where the last ended.
 
-    def __init__(self, result: Additive, rows: Rows, y: Floats, sweeps: int = 2) -> None:
-        self.result, self.rows, self.sweeps = result, rows, sweeps
+    If `scoring`, it gives the evidence, which is at a turning point in the stand-ins, and so needs only rough ones.
+    """
+
+    def __init__(self, result: Additive, rows: Rows, y: Floats, scoring: bool = False) -> None:
+        self.result, self.rows, self.scoring = result, rows, scoring
         self.seen: Mask = ~np.isnan(y)
         self.y = y
         self.new = [bool((units < 0).any()) for units in rows.units]
-        self.system: _System | None = None
+        self.system: Unknowns | None = None
         self.last: Floats | None = None
 
     def __call__(self, draws: Draws, rng: np.random.Generator | None = None) -> Belief:
@@ -148,12 +101,12 @@ class Conditioning:
         if not any(self.new):
             eta = fixed + sum(effect.mean() for effect in effects)
             return Belief(eta, np.zeros((1, 1, 1)), np.nansum(law.log_density(self.y, eta), 1), eta)
-        system = self.system = self.system or _System(effects, self.new, len(self.y))
+        system = self.system = self.system or Unknowns(effects, self.new, len(self.y))
         with np.errstate(all="ignore"):
             return self._propagate(system, law, effects, fixed, rng)
 
     def _propagate(
-        self, system: _System, law: Law, effects: list[Effect], fixed: Floats, rng: np.random.Generator | None
+        self, system: Unknowns, law: Law, effects: list[Effect], fixed: Floats, rng: np.random.Generator | None
     ) -> Belief:
         # A quadratic term's likelihood can have several peaks, so it starts from the best of many points.
         level = fixed + sum(effect.mean() for effect in effects)
@@ -164,8 +117,9 @@ class Conditioning:
         around = base if self.last is None else base + np.clip(self.last - base, -4 * reach, 4 * reach)
         if curved:
             around = level + sum(effects[k].at(z) - effects[k].mean() for k, z in curved.items())
+        cells, constant = law.cells(self.y, around.shape)
         for _ in range(_MOST_STEPS):
-            _, score, curvature = law.slopes(self.y, around)
+            _, score, curvature = cells(around, CURVATURE)
             precision = np.where(self.seen, np.clip(curvature, 0, 1e12 / reach**2), 0)
             pull = np.where(self.seen, score, 0) + precision * (around - base)
             system.solve(slopes, precision, pull)
@@ -178,14 +132,14 @@ class Conditioning:
                 solved = system.factors_of(effects)
                 curved = {k: z + np.clip((solved[k] - z) / 2, -_LONGEST_MOVE, _LONGEST_MOVE) for k, z in curved.items()}
                 base, slopes = system.linearised(effects, fixed, curved)
-        informed = self.seen & (variance > 1e-12 * np.minimum(1, base**2 + _TINY))
-        for sweep in range(self.sweeps + 1):
+        informed = self.seen & (variance > 1e-12 * np.minimum(1, base**2 + TINY))
+        for _ in range(1 if self.scoring else 2):
             sd = np.sqrt(variance)
-            log_ratio, shift, shrink = _tilted(
-                law, self.y, base + mean, sd, sd * (pull - precision * mean), precision * variance
-            )
-            if sweep == self.sweeps:
-                break
+            sums = _tilted(cells, base + mean, sd, sd * (pull - precision * mean), precision * variance, self.scoring)[
+                1
+            ]
+            shift = sums[1] / sums[0]
+            shrink = sums[2] / sums[0] - shift**2
             wanted = np.maximum(precision + (1 / np.clip(shrink, 0.25, 4) - 1) / variance, 0)
             change = (wanted - precision) * (mean + sd * shift) + shift / sd
             usable = informed & np.isfinite(change)
@@ -193,13 +147,18 @@ class Conditioning:
             system.solve(slopes, precision, pull)
             mean, variance = system.moved(slopes, system.means), system.variance(slopes)
         self.last = (base + mean).mean(0)
-        evidence = system.volumes + (log_ratio - mean * (pull - precision * mean / 2)).sum(1, where=self.seen)
-        if found and sum(self.new) == 1:  # the points count every peak, where they can
-            ((_, by_points),) = found.values()
-            evidence = np.where(np.isnan(by_points), evidence, by_points)
+        if self.scoring:
+            sd = np.sqrt(variance)
+            middle, sums = _tilted(cells, base + mean, sd, sd * (pull - precision * mean), precision * variance, False)
+            by_cell = middle + constant + np.log(sums[0]) - mean * (pull - precision * mean / 2)
+            evidence = system.volumes + by_cell.sum(1, where=self.seen)
+            if found and sum(self.new) == 1:  # the points count every peak, where they can
+                ((_, by_points),) = found.values()
+                evidence = np.where(np.isnan(by_points), evidence, by_points)
+            return Belief(base + mean, variance, evidence, None)
         kept = np.maximum(1 - precision * variance, 1e-9)
         drawn = None
         if rng is not None:
-            noise = np.array([factor.colour(rng.standard_normal(system.size)) for factor in system.factors])
+            noise = system.factor.colour(rng.standard_normal(system.means.shape))
             drawn = base + mean + system.moved(slopes, noise)
-        return Belief(base + (mean - pull * variance) / kept, variance / kept, evidence, drawn)
+        return Belief(base + (mean - pull * variance) / kept, variance / kept, None, drawn)

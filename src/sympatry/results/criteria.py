@@ -15,7 +15,7 @@ from sympatry.model.presence import stacked
 from sympatry.numerics.pareto import smoothed_log_weights
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
-from sympatry.results.conditioning import Conditioning
+from sympatry.results.conditioning import CACHED_CELLS, Conditioning
 
 WORST_SHAPE = 0.7
 
@@ -102,9 +102,9 @@ def log_likelihoods(result: Additive, by: str | None, draws: int) -> tuple[pd.Da
     count = len(rows.offset)
     if rows.presence:  # each part then tells of the unit's values through its own loadings
         rows, y = stacked(rows), np.hstack([np.where(y > 0, y, np.nan), np.sign(y)])
-    condition, chosen = Conditioning(result, rows, y, sweeps=1), result.some_draws(whole_number("draws", draws, 2))
+    condition, chosen = Conditioning(result, rows, y, scoring=True), result.some_draws(whole_number("draws", draws, 2))
     with one_blas_thread():
-        by_row = np.concatenate([condition(batch).evidence for batch in result.batches(rows, chosen)])
+        by_row = np.concatenate([condition(batch).evidence for batch in result.batches(rows, chosen, CACHED_CELLS)])
     table = pd.DataFrame(by_row.reshape(len(by_row), -1, count).sum(1).T).groupby(units.index).sum(skipna=False)
     table.index = pd.Index(units.labels, name=by)
     observed = np.bincount(units.index, condition.seen[:, -count:].any(0)) > 0

@@ -24,7 +24,7 @@ from sympatry.numerics.threads import one_blas_thread
 from sympatry.parallel import run_each
 from sympatry.results import unimodal
 from sympatry.results.additive import Additive
-from sympatry.results.conditioning import Belief, Conditioning, linked_rows
+from sympatry.results.conditioning import CACHED_CELLS, Belief, Conditioning, linked_rows
 from sympatry.results.estimated import Estimated
 from sympatry.results.given import given_table
 from sympatry.results.scenarios import At, New, flag_extrapolation, new_table, predictable, read_rows
@@ -154,7 +154,7 @@ class Predictor:
         mean, drawn = _Mean(target, rows, result.law(rows)), []
         draws = result.some_draws(CONDITIONAL_DRAWS if condition else None)
         # The quick loop takes so little time a cell that larger batches pay, though they leave the cache.
-        for batch in result.batches(rows, draws, 2**19 if mean.quick and not condition else 2**17):
+        for batch in result.batches(rows, draws, CACHED_CELLS if condition else 2**19 if mean.quick else 2**17):
             law, belief = (
                 result.law(rows, batch),
                 condition(batch, None if target.of_each else single) if condition else None,

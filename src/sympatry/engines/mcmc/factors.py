@@ -4,10 +4,10 @@ These are moves on a group (Liu and Sabatti 2000), and cost nothing per cell. Un
 small Metropolis steps, with the loadings' local precisions integrated out.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Laws
@@ -176,18 +176,25 @@ def local_precisions(rng: np.random.Generator, loadings: Floats, log_tau: Floats
     return np.asarray(2 * tau * gamma / (prior.degrees + tau * loadings**2))
 
 
+@compiled
+def _bartlett(root: Floats, normals: Floats, squares: Floats) -> Floats:
+    size = len(root)
+    row, precision = np.empty(size), np.zeros((size, size))
+    for a in range(size):
+        for c in range(size):
+            row[c] = np.sqrt(squares[a]) * root[a, c]
+            for b in range(a):
+                row[c] += normals[a, b] * root[b, c]
+        for b in range(size):
+            for c in range(size):
+                precision[b, c] += row[b] * row[c]
+    return precision
+
+
 def wishart(rng: np.random.Generator, scatter: Floats, degrees: float) -> Floats:
     """A precision whose scale is the inverse of `scatter`, by Bartlett's decomposition."""
-    size = len(scatter)
-    bartlett = rng.standard_normal((size, size)) * _below(size)
-    bartlett.flat[:: size + 1] = np.sqrt(rng.chisquare(degrees - np.arange(size)[::-1]))
-    root = bartlett @ inverse_roots(scatter[None])[0]
-    return np.asarray(root.T @ root)
-
-
-@cache
-def _below(size: int) -> Floats:
-    return np.tri(size, k=-1)
+    squares = np.array([rng.chisquare(degrees - fewer) for fewer in range(len(scatter) - 1, -1, -1)])
+    return _bartlett(inverse_roots(scatter[None])[0], rng.standard_normal(scatter.shape), squares)
 
 
 def rescale(rng: np.random.Generator, level: Level, effects: Floats, scores: Floats, laws: Laws) -> Floats:
@@ -203,7 +210,7 @@ def rescale(rng: np.random.Generator, level: Level, effects: Floats, scores: Flo
     if degrees < level.rank:
         return scores
     # Any root would do, as the posterior is the same in every rotation; the symmetric one turns the factors least.
-    values, vectors = np.linalg.eigh(wishart(rng, scatter, degrees))
+    values, vectors = lapack.dsyev(wishart(rng, scatter, degrees))[:2]
     inverse, matrix = vectors * np.sqrt(values) @ vectors.T, vectors / np.sqrt(values) @ vectors.T
     gamma = laws.gamma[:, columns]
     if rng.standard_exponential() < ((gamma @ matrix) ** 2 - gamma**2).sum() * laws.gamma_precision[columns.start] / 2:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sympatry.arrays import Floats, Mask
 from sympatry.families.kernel import DENSITY, SCORE
-from sympatry.numerics.compiling import compiled
+from sympatry.numerics.compiling import compiled, inlined
 
 Target: TypeAlias = Callable[[Floats, int], tuple[Floats, Floats]]
 """From positions (blocks, size), and SCORE or DENSITY, to each block's log-likelihood and its gradient."""
@@ -43,13 +43,19 @@ class NormalPrior(NamedTuple):
         return precisions
 
 
-@compiled
-def _leap(
-    prior: tuple[Floats, ...], root: Floats, step: Floats, shares: tuple[float, float], phase: Floats, gradient: Floats
+@inlined
+def _leap_blocks(
+    prior: tuple[Floats, ...],
+    root: Floats,
+    step: Floats,
+    shares: tuple[float, float],
+    phase: Floats,
+    gradient: Floats,
+    size: int,
 ) -> Floats:
-    (blocks, size), (mean, common, diagonal, weight) = gradient.shape, prior
-    log_prior = np.zeros(blocks)
-    for b in range(blocks):
+    mean, common, diagonal, weight = prior
+    log_prior = np.zeros(len(step))
+    for b in range(len(step)):
         for c in range(size):
             deviation, pull = phase[0, b, c] - mean[b, c], 0.0
             for other in range(size):
@@ -65,6 +71,15 @@ def _leap(
                 speed += root[b, later, c] * phase[1, b, later]
             phase[0, b, c] += speed * step[b] * shares[1]
     return log_prior
+
+
+@compiled
+def _leap(
+    prior: tuple[Floats, ...], root: Floats, step: Floats, shares: tuple[float, float], phase: Floats, gradient: Floats
+) -> Floats:
+    if gradient.shape[1] == 2:  # the usual number of factors, for which the loops then unroll
+        return _leap_blocks(prior, root, step, shares, phase, gradient, 2)
+    return _leap_blocks(prior, root, step, shares, phase, gradient, gradient.shape[1])
 
 
 def leap(
@@ -104,8 +119,7 @@ class Hamiltonian:
         phase[0] = start
         rng.standard_normal(out=phase[1])
         before, gradient = target(start, DENSITY)
-        gain = _kinetic(phase) - before
-        gain -= leap(prior, root, step, (0.5, 1.0), phase, gradient)
+        gain = _kinetic(phase) - before - leap(prior, root, step, (0.5, 1.0), phase, gradient)
         for _ in range(self.leaps - 1):
             leap(prior, root, step, (1.0, 1.0), phase, target(phase[0], SCORE)[1])
         after, gradient = target(phase[0], DENSITY)
