@@ -79,7 +79,7 @@ def pairs(name, sample):
         return [(case, engine) for engine in ("fit", "1") for case in ("200x2000", "200x20000")] + [
             ("200x20000", "sample")
         ] * sample
-    return [("10000x500", engine, jobs) for engine in ("fit", "1", "4") for jobs in (1, 2)]
+    return [("10000x500", engine, jobs) for engine in ("fit", "1", "sample") for jobs in (1, 2)]
 
 
 if __name__ == "__main__":

@@ -17,10 +17,15 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (SciPy has its own BLAS, which must be loaded before the libraries are listed)
 from threadpoolctl import ThreadpoolController
 
+from sympatry.arrays import Floats
+
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-_MOST_LANES = 8
+_MOST_LANES, _CELLS_A_PRODUCT = 8, 1_000_000
+# Until it has once freed a block this large, glibc hands each tile's temporary arrays back to the system, and faulting
+# them in again takes a third of a first fit's time.
+np.empty(30 * 2**20, np.uint8)
 
 
 class _Pool(NamedTuple):
@@ -82,3 +87,9 @@ def side_by_side(function: Callable[[Item], Answer], items: Sequence[Item]) -> l
     for helper in helpers:
         helper.result()
     return answers
+
+
+def product(table: Floats, other: Floats) -> Floats:
+    """`table @ other`, with a large table's rows shared among the cores."""
+    parts = lanes(len(table), table.size, _CELLS_A_PRODUCT)
+    return table @ other if len(parts) == 1 else np.concatenate(side_by_side(lambda rows: table[rows] @ other, parts))

@@ -11,6 +11,7 @@ from sympatry.engines.variational.ascent import Optimum
 from sympatry.engines.variational.expectation import Predictor
 from sympatry.model.community import Community
 from sympatry.numerics.batched import triangle
+from sympatry.numerics.threads import product, side_by_side
 
 
 class Masses:
@@ -24,7 +25,10 @@ class Masses:
             np.empty(self.curvature.shape if community.structured else (0, 0), np.float32),
         )
         """A cell's surrogate is `slope` eta - `curvature` eta**2 / 2, with eta less its offset."""
-        for tile, mean, variance in fit.integrator.tiles(Predictor(community, fit.state)):
+        predictor = Predictor(community, fit.state)
+
+        def fill(tile: slice) -> None:
+            mean, variance = predictor.moments(tile)
             cells = fit.integrator.cells(mean, variance, self.theta, tile)
             curvature = cells.curvature
             self.curvature[tile] = np.where(curvature > 1e-20, curvature, 0)
@@ -34,6 +38,8 @@ class Masses:
                 wider = fit.integrator.cells(mean, variance, self.theta + step, tile).curvature
                 before, after = (np.maximum(part, 0).sum(1) + 1e-300 for part in (curvature, wider))
                 self.power[tile, slot] = np.clip(np.log(after / before) / 0.1, -2, 2)
+
+        side_by_side(fill, community.observations.tiles())
         self.pairs = pairs = triangle(community.width)
         self.changing = pairs.second >= len(community.covariates)
         self.packed = np.zeros((community.species, len(pairs.first)))
@@ -52,7 +58,7 @@ class Masses:
     def of_species(self, design: Floats, theta: Floats) -> Floats:
         products = design[self.pairs.first[self.changing]] * design[self.pairs.second[self.changing]]
         packed = self.packed.copy()
-        packed[:, self.changing] = self.curvature @ products.T.astype(np.float32, copy=False)
+        packed[:, self.changing] = product(self.curvature, products.T.astype(np.float32, copy=False))
         if self.community.local is not None:
             packed += self.pairs.pack(self.community.local_information(self.curvature, design, slice(None)))
         return self.pairs.unpack(packed * self._multiples(theta))
@@ -67,9 +73,9 @@ class Masses:
         pairs = triangle(loadings.shape[1])
         products = (loadings[:, pairs.first] * loadings[:, pairs.second] * self._multiples(theta)).astype(np.float32)
         if level.plain:
-            return pairs.unpack(self.by_unit[position] @ products).astype(float)
+            return pairs.unpack(product(self.by_unit[position], products)).astype(float)
         multiples = self._multiples_of(position)
-        by_row = pairs.unpack(self.curvature.T @ products).reshape(*multiples.shape, *multiples.shape[1:])
+        by_row = pairs.unpack(product(self.curvature.T, products)).reshape(*multiples.shape, *multiples.shape[1:])
         return level.total(np.einsum("iahbk,iah,ibk->ihk", by_row, multiples, multiples))
 
     def _slope_beside(self, effects: Floats, own: Floats) -> Floats:
@@ -87,8 +93,9 @@ class Masses:
         design[level.columns] = level.features(around)
         loadings = (effects[:, columns] * self._multiples(theta)).astype(np.float32)
         products = (loadings[:, :, None] * effects[:, None]).reshape(len(effects), -1).astype(np.float32)
-        bends = (products.T @ self.curvature).reshape(loadings.shape[1], *design.shape)
-        slopes = loadings.T @ self._slope_beside(effects, likelihood.own) - np.einsum("aci,ci->ai", bends, design)
+        bends = product(self.curvature.T, products).T.reshape(loadings.shape[1], *design.shape)
+        slopes = product(self._slope_beside(effects, likelihood.own).T, loadings).T
+        slopes -= np.einsum("aci,ci->ai", bends, design)
         multiples = self._multiples_of(position)[..., factor].T
         curvature = level.total(np.einsum("abi,ai,bi->i", bends[:, columns], multiples, multiples))
         return np.maximum(curvature, 0), level.total((slopes * multiples).sum(0)) + curvature * around[:, factor]

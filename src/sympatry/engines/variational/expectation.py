@@ -124,10 +124,10 @@ class Integrator:
         damping = observations.cell_weights[species].copy()
         return Cells(density - damping * variance / 2, score, curvature, damping, [np.zeros_like(mean)] * (outputs - 3))
 
-    def tile_lanes(self) -> list[list[slice]]:
+    def tile_lanes(self, tile_cells: int = 2**15, most: int = 8) -> list[list[slice]]:
         observations = self.community.observations
-        tiles = observations.tiles()
-        return [tiles[lane] for lane in lanes(len(tiles), observations.y.size, _CELLS_A_LANE)]
+        tiles = observations.tiles(tile_cells)
+        return [tiles[lane] for lane in lanes(len(tiles), observations.y.size, _CELLS_A_LANE, most)]
 
     def tiles(self, predictor: Predictor) -> Iterator[tuple[slice, Floats, Floats]]:
         for species in self.community.observations.tiles():

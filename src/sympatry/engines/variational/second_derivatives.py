@@ -17,9 +17,7 @@ from sympatry.engines.variational.theta import cell_slopes
 from sympatry.engines.variational.unit_system import UnitSystem
 from sympatry.numerics.batched import inverses, triangle
 from sympatry.numerics.compiling import compiled
-from sympatry.numerics.threads import lanes
 
-_CELLS_A_LANE = 50_000
 _MANY_CELLS, _MANY_SPECIES = (
     2e6,
     200,
@@ -141,9 +139,7 @@ class SecondDerivatives:
         return cells
 
     def tile_lanes(self) -> list[list[slice]]:
-        observations = self.integrator.community.observations
-        tiles = observations.tiles(2**14)
-        return [tiles[lane] for lane in lanes(len(tiles), observations.y.size, _CELLS_A_LANE, most=4)]
+        return self.integrator.tile_lanes(2**14, most=4)  # each lane holds sums for every unit
 
     def across(self, tiles: list[slice], among: tuple[Floats, Floats] | None = None) -> Iterator[tuple[slice, Floats]]:
         """Tiles of the (unit parameters, species, species parameters) block. Also adds to `among`, if given."""

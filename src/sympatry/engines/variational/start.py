@@ -13,6 +13,7 @@ from sympatry.engines.variational.theta_law import first_law
 from sympatry.model.community import Community
 from sympatry.model.lattice import along_nodes
 from sympatry.model.level import Level
+from sympatry.numerics.threads import side_by_side
 
 _SPARE_AXES = 4
 
@@ -35,10 +36,13 @@ def _residuals(community: Community, eta: Floats, theta: Floats) -> Floats:
     observations = community.observations
     residuals = np.empty((community.rows, community.species))
     offset, inverse = community.offset - community.offset.mean(), np.linalg.pinv(community.covariates)
-    for tile in observations.tiles():
+
+    def fill(tile: slice) -> None:
         block = np.arcsinh(observations.residuals(eta[tile, None] + offset, theta, tile))
         block -= block @ inverse @ community.covariates
         residuals[:, tile] = (block / (block.std(1, keepdims=True) + 1e-9)).T
+
+    side_by_side(fill, observations.tiles())
     return residuals
 
 
