@@ -10,7 +10,7 @@ from sampled_cases import CASES, SETTINGS, assert_same_draws, betas
 
 import sympatry as sy
 from sympatry.cli import main
-from sympatry.engines.mcmc import checkpoints, runner, team
+from sympatry.engines.mcmc import checkpoints, runner, team, together
 
 pytestmark = pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning")
 
@@ -81,6 +81,20 @@ def test_a_run_until_converged_keeps_its_seed_and_its_thinning(tmp_path, interru
     longer = model.sample(data, chains=2, jobs=1, draws=1500, checkpoint=tmp_path / "run").chains["beta"]
     assert longer.shape[1] == 1500
     np.testing.assert_array_equal(longer[:, : resumed.chains["beta"].shape[1]], resumed.chains["beta"])
+
+
+def test_chains_that_fall_far_short_start_again_with_joint_trajectories(tmp_path, interrupted, monkeypatch):
+    (model, data), moves, move = CASES["probit with a tree"](), [], together.Together.move
+    monkeypatch.setattr(together.Together, "move", lambda *arguments: moves.append(move(*arguments)))
+    monkeypatch.setattr(runner, "_FIRST_DRAWS", 100)
+    monkeypatch.setattr(runner, "MOST_ITERATIONS", 75)
+    monkeypatch.setattr("sympatry.engines.mcmc.diagnostics.LEAST_ESS", 2000)
+    model.sample(data, draws=75, **SETTINGS)
+    assert not moves
+    whole = model.sample(data, **SETTINGS)
+    assert len(moves) == 2 * (SETTINGS["warmup"] + 75)
+    assert betas(whole).shape[1] == 75
+    assert_same_draws(interrupted(lambda: model.sample(data, checkpoint=tmp_path / "run", **SETTINGS))[0], whole)
 
 
 def test_a_finished_run_is_not_sampled_again_and_its_folds_and_file_leave_the_checkpoint_alone(tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ def test_posterior_predictions_integrate_over_what_is_unseen(post, survey):
     ]
     np.testing.assert_allclose(post.predict(new), np.mean(expected, axis=2), atol=1e-6)
     np.testing.assert_allclose(post.predict(new.drop(columns="group")).iloc[0], expected[1].mean(1), atol=1e-6)
-    np.testing.assert_allclose(post.predict(new, interval=0.9)["upper"], np.quantile(expected, 0.95, axis=2), atol=5e-3)
+    np.testing.assert_allclose(post.predict(new, interval=0.9)["upper"], np.sort(expected)[..., -50], atol=1e-6)
 
 
 def test_the_engines_agree(fit, model, survey):
@@ -169,6 +169,21 @@ def test_new_counts_stay_near_those_seen_when_loadings_are_huge(engine):
     result = model.fit(survey) if engine == "fit" else model.sample(survey, draws=200, seed=1)
     assert result.latent_variance()["estimate"].max() > 20
     assert (result.predict(survey.sites[:1]) / counts.mean()).stack().between(0.5, 2.5).all()
+
+
+@pytest.mark.parametrize("engine", ["fit", "sample"])
+@pytest.mark.parametrize("terms", ["latent(2) + latent(1, by=plot)", "latent(1) + (1 | plot)"])
+def test_several_terms_do_not_multiply_new_counts(engine, terms):
+    rng, gradient = np.random.default_rng(0), np.linspace(-1, 1, 120)
+    counts = pd.DataFrame(rng.poisson(30 * np.exp(-20 * (gradient[:, None] - np.linspace(-1, 1, 10)) ** 2)))
+    sites = pd.DataFrame({"x": gradient + rng.normal(0, 0.3, 120), "plot": np.arange(120) // 10}).rename_axis("site")
+    survey, model = (
+        sy.read_survey(counts.add_prefix("sp").rename_axis("site"), sites),
+        sy.Model(f"~ x + {terms}", "poisson"),
+    )
+    result = model.fit(survey) if engine == "fit" else model.sample(survey, chains=1, draws=150, seed=1)
+    predicted = result.predict(sites.assign(plot=-1).reset_index(drop=True))
+    assert (predicted.mean() / survey.species.mean()).between(0.5, 2.5).all()
 
 
 @pytest.mark.parametrize("pooling", [True, False])

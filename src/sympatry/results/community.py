@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.engines.mcmc.runner import Draws
@@ -20,11 +21,14 @@ from sympatry.results import two_parts
 from sympatry.results.answers import CommunityAnswers
 from sympatry.results.community_fields import field_names
 from sympatry.results.community_structure import CommunityStructure
-from sympatry.results.community_terms import Effect, supported_variance, term_effect
+from sympatry.results.community_terms import Effect, term_effect
+from sympatry.results.prediction import NEW_EXCESS
 from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
 from sympatry.results.stored_neighbours import with_neighbours
 
 _STATED = ("traits", "presence", "visits", "detection")
+
+_DOUBLING = 2 * np.log(2)  # the variance of eta that doubles the mean of its exponential
 
 
 class CommunityResult(CommunityStructure, CommunityAnswers):
@@ -147,14 +151,45 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         )
 
     def central_moments(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The mean and variance of eta, (1, species, rows), with no limit on what new units add."""
+        """The mean and variance of eta, (1, species, rows)."""
         eta, variance = self.linear_predictor(rows, self.some_draws(50))
         return eta.mean(0, keepdims=True), eta.var(0, keepdims=True) + variance.mean(0, keepdims=True)
 
     occupancy = two_parts.occupancy
 
-    def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
-        return self.linear_predictor(rows, draws, supported=bool(self.log_link.any()))
+    def training_logs(self, without: tuple[int, ...]) -> Floats:
+        """For each species, the log of the fitted rows' summed exp(eta), with these random terms left out."""
+        rows, logs = self.setup.training, []
+        for batch in self.batches(rows, self.some_draws(100)):
+            effects = [effect.mean() for k, effect in enumerate(self.term_effects(rows, batch)) if k not in without]
+            logs.append(logsumexp(self.fixed_effect(rows, batch) + rows.offset + sum(effects), axis=2))
+        drawn = np.concatenate(logs)  # averaged as a prediction is
+        return np.asarray(np.minimum(logsumexp(drawn, axis=0) - np.log(len(drawn)), drawn.mean(0) + NEW_EXCESS))
+
+    @cached_property
+    def _most_variance(self) -> dict[tuple[int, ...], Floats]:
+        return {}
+
+    def supported(self, rows: Rows, eta: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Under a log link, a normal law's mean can come from values far beyond any that were seen.
+
+        So the variance is held to what would have given the fitted rows, had their units been new, twice their mean.
+        """
+        new = np.array([units < 0 for units in rows.units], bool).reshape(-1, len(rows.offset))
+        if not (self.log_link.any() and new.any()):
+            return eta, variance
+        codes, limits = (
+            2 ** np.arange(len(new), dtype=float) @ new,
+            np.full((len(self.responses), new.shape[1]), np.inf),
+        )
+        for code in np.unique(codes[codes > 0]):
+            chosen = codes == code
+            if (terms := tuple(np.flatnonzero(new[:, chosen.argmax()]).tolist())) not in self._most_variance:
+                self._most_variance[terms] = _DOUBLING + 2 * (self.training_logs(()) - self.training_logs(terms))
+            limits[:, chosen] = np.where(self.log_link, self._most_variance[terms][:, None], np.inf)
+        # Where leaving the terms out already raises the mean, eta gives way, as far as the row's units are unknown.
+        excess = np.maximum(_DOUBLING - limits, 0) * np.minimum(variance / _DOUBLING, 1)
+        return eta - excess / 2 if excess.any() else eta, np.minimum(variance, np.maximum(limits, _DOUBLING))
 
     def fixed_effect(self, rows: Rows, draws: Draws, columns: Ints | None = None) -> Floats:
         """The part of eta (draws, species, rows) from the covariates, or from some columns of their design."""
@@ -169,19 +204,15 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         """One for each of `setup.random`."""
         return [term_effect(self.setup, k, self.factors.get(k), rows, draws) for k in range(len(self.setup.random))]
 
-    def linear_predictor(self, rows: Rows, draws: Draws, supported: bool = False) -> tuple[Floats, Floats]:
+    def linear_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
         eta = self.fixed_effect(rows, draws)
         if rows.offset.any():
             eta += rows.offset
         variance = np.zeros((len(eta), 1, 1))
-        for position, effect in enumerate(self.term_effects(rows, draws)):
+        for effect in self.term_effects(rows, draws):
             if (mean := effect.mean()).size > 1 or mean.any():
                 eta += mean
-            added = effect.variance()
-            if supported and effect.sds.any() and not effect.quadratic:
-                limit = supported_variance(effect.loadings[..., : effect.factors], draws[f"scores_{position}"])
-                added = np.where(self.log_link, np.minimum(added, limit[..., None]), added)
-            variance = variance + added
+            variance = variance + effect.variance()
         return eta, variance
 
     def community_effects(self) -> pd.DataFrame:

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from sympatry.arrays import Floats, Mask
+from sympatry.arrays import Floats
 from sympatry.engines.variational.expectation import Predictor
 from sympatry.engines.variational.fields import FieldLaw
 from sympatry.engines.variational.state import State
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.results.community_fields import field_values, own_values
-from sympatry.results.community_terms import supported_variance
 
 _PROBES = 32  # draws of a field's errors, which tell how they carry over to new units
 
@@ -46,13 +45,15 @@ def _field_moments(law: FieldLaw, rows: Rows, position: int) -> tuple[Floats, Fl
     return values[0].T, covariance
 
 
-def _own_moments(setup: CommunitySetup, state: State, rows: Rows, design: Floats) -> tuple[Floats, Floats]:
+def _own_moments(
+    setup: CommunitySetup, state: State, rows: Rows, design: Floats, without: tuple[int, ...]
+) -> tuple[Floats, Floats]:
     """What species' own effects add, given the (species, rows, columns) design."""
     assert state.own is not None
     law, width = state.own.field, design.shape[2]
     nodes = np.concatenate([law.nodes.transpose(2, 0, 1), state.own.lean.transpose(2, 0, 1), _probes(law)[:, :, 0]])
     values, variance = np.zeros((len(nodes), *design.shape[:2])), np.zeros(design.shape[:2])
-    for position in range(len(setup.levels), len(setup.random)):
+    for position in sorted(set(range(len(setup.levels), len(setup.random))) - set(without)):
         for number, given in enumerate(nodes):
             mean, added = own_values(setup, position, rows.located[position][0], rows.units[position], given, _raw(law))
             values[number] += mean
@@ -64,20 +65,23 @@ def _own_moments(setup: CommunitySetup, state: State, rows: Rows, design: Floats
     return values[0], variance
 
 
-def central_moments(setup: CommunitySetup, fitted: State, rows: Rows, log_link: Mask) -> tuple[Floats, Floats]:
-    """(species, rows). A new unit is one more, with the prior as its law, or in a field the kriged one."""
-    state, levels, unsupported = replace(fitted, fields={}, own=None), [], np.zeros((1, 1))
+def central_moments(
+    setup: CommunitySetup, fitted: State, rows: Rows, without: tuple[int, ...] = ()
+) -> tuple[Floats, Floats]:
+    """(species, rows). A new unit is one more, with the prior as its law, or in a field the kriged one.
+
+    The random terms in `without` are left out.
+    """
+    state, levels = replace(fitted, fields={}, own=None), []
     for position, level in enumerate(setup.levels):
         index, scores, covariance = rows.units[position], fitted.scores[position], fitted.score_covariance[position]
-        share, loadings = (index < 0) * 1.0, fitted.effects[None, :, level.start : level.start + level.rank]
         if position in fitted.fields:
             scores, covariance = _field_moments(fitted.fields[position], rows, position)
-            share, index = share * np.einsum("ihh->i", covariance) / level.rank, np.arange(len(index))
+            index = np.arange(len(index))
         else:
             scores, covariance = np.r_[scores, np.zeros((1, level.rank))], np.r_[covariance, np.eye(level.rank)[None]]
-        if log_link.any() and share.any() and not level.quadratic:
-            limit = supported_variance(loadings, fitted.scores[position][None], fitted.score_covariance[position])
-            unsupported = unsupported + np.maximum((loadings**2).sum(2).T * share - limit.T, 0) * log_link
+        if position in without:
+            scores, covariance = 0 * scores, 0 * covariance
         varying = None if level.varying is None else rows.slopes[position].T
         state = state.with_level(position, scores, covariance)
         levels.append(replace(level, index=index, varying=varying))
@@ -89,7 +93,7 @@ def central_moments(setup: CommunitySetup, fitted: State, rows: Rows, log_link: 
     mean, variance = predictor.moments(slice(None))
     if fitted.own:
         design = community.in_columns(np.tile(predictor.design.T, (community.species, 1, 1)), slice(None))
-        added = _own_moments(setup, fitted, rows, design)
+        added = _own_moments(setup, fitted, rows, design, without)
         mean, variance = mean + added[0], variance + added[1]
     units = setup.scale.units[:, None]
-    return units * mean + rows.offset + setup.scale.centres[:, None], units**2 * np.maximum(variance - unsupported, 0)
+    return units * mean + rows.offset + setup.scale.centres[:, None], units**2 * np.maximum(variance, 0)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import logsumexp
 
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.mcmc.runner import Draws
@@ -92,12 +93,16 @@ class CommunityFit(CommunityResult, Estimated):
 
     def central_predictors(self, rows: Rows) -> Iterator[tuple[Floats, Floats, Law]]:
         law = self.law(rows)
-        mean, variance = central_moments(self.setup, self._averaged[0], rows, law.log_link)
+        mean, variance = central_moments(self.setup, self._averaged[0], rows)
         yield mean[None], variance[None], law
+
+    def training_logs(self, without: tuple[int, ...]) -> Floats:
+        mean, variance = central_moments(self.setup, self._averaged[0], self.setup.training, without)
+        return np.asarray(logsumexp(mean if without else mean + variance / 2, axis=1))
 
     def central_moments(self, rows: Rows) -> tuple[Floats, Floats]:
         scale = self.setup.scale
-        mean, variance = central_moments(self.setup, self._averaged[0], rows, np.zeros(1, bool))
+        mean, variance = central_moments(self.setup, self._averaged[0], rows)
         return mean[None] + (0 if rows.presence else scale.presence_centre - scale.centre), variance[None]
 
     @cached_property

@@ -59,7 +59,9 @@ class PosteriorFold(CommunityPosterior):
         rows, draws = self.watched, {name: self.pooled(name) for name in self.chains}
         cells = np.random.default_rng(0).permutation(len(rows.offset) * len(self.responses))[:_CELLS]
         means = [
-            self.law(rows, batch).expected(*self.mean_predictor(rows, batch)).reshape(len(batch["beta"]), -1)[:, cells]
+            self.law(rows, batch)
+            .expected(*self.supported(rows, *self.linear_predictor(rows, batch)))
+            .reshape(len(batch["beta"]), -1)[:, cells]
             for batch in self.batches(rows, draws)
         ]
         ess, rhat = ess_and_rhat(np.concatenate(means).reshape(self.run.chains, -1, len(cells)))

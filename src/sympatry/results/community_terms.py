@@ -11,24 +11,6 @@ from sympatry.model.level import with_features
 from sympatry.model.rows import Rows
 from sympatry.results.community_fields import field_values, nodes_of, own_values
 
-_TAIL_ALLOWANCE = 2.0
-
-
-def supported_variance(loadings: Floats, scores: Floats, covariances: Floats | None = None) -> Floats:
-    """The variance (draws, species) that a new unit adds to a log-linear mean, as far as the fitted units bear it out.
-
-    With large loadings, the normal law's mean comes from scores far beyond any that were seen, and can exceed every
-    count by many powers of ten. So a new unit's mean is held to a multiple of the fitted units' average.
-    """
-    variance = (loadings**2).sum(2)
-    large = (variance > 2 * np.log(_TAIL_ALLOWANCE)).any(0)
-    effects = loadings[:, large] @ scores.swapaxes(1, 2)
-    if covariances is not None:
-        effects += np.einsum("sja,gab,sjb->sjg", loadings[:, large], covariances, loadings[:, large]) / 2
-    average = np.exp(np.minimum(effects, 300)).mean(2)
-    variance[:, large] = np.minimum(variance[:, large], 2 * np.log(_TAIL_ALLOWANCE * np.maximum(average, 1)))
-    return np.asarray(variance)
-
 
 def _nothing() -> Floats:
     return np.zeros((1, 1, 1))

@@ -39,9 +39,9 @@ class Modelled(Result):
     def linear_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
         """For each draw, eta (draws, responses, rows) with new units at zero, and the variance that they add."""
 
-    def mean_predictor(self, rows: Rows, draws: Draws) -> tuple[Floats, Floats]:
-        """`linear_predictor`, as the expected value uses it."""
-        return self.linear_predictor(rows, draws)
+    def supported(self, rows: Rows, eta: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """The moments of eta from which to take a mean of the response."""
+        return eta, variance
 
     def tabulate(self, name: str) -> pd.DataFrame:
         """A quantity as a long table, with a column for each of its dimensions."""

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 Given: TypeAlias = TableSource | Survey | None
 
 CONDITIONAL_DRAWS = 250
-_NEW_EXCESS, _KNOWN_EXCESS = 0.5, 2.0  # how far the log of a mean over draws may exceed their mean log
+NEW_EXCESS, _KNOWN_EXCESS = 0.5, 2.0  # how far the log of a mean over draws may exceed their mean log
 _CHUNK_CELLS, _HELD_CELLS, _CHUNKS_AT_ONCE = 2**16, 2**23, 128
 
 
@@ -67,7 +67,7 @@ class _Mean:
         self.target, self.count = target, 0
         self.total, self.logs = np.zeros((2, len(law.log_link), len(rows.offset)))
         self.capped = law.log_link & (target.type != "link" and not target.of_presence)
-        self.excess = np.where(np.any([units < 0 for units in rows.units], axis=0), _NEW_EXCESS, _KNOWN_EXCESS)
+        self.excess = np.where(np.any([units < 0 for units in rows.units], axis=0), NEW_EXCESS, _KNOWN_EXCESS)
         self.quick = target.type != "link" and target.is_chance(law) and law.family.link.name in ("probit", "logit")
 
     def add(self, law: Law, eta: Floats, variance: Floats, exact: bool = False) -> Floats:
@@ -103,7 +103,7 @@ class Predictor:
             return None
         mean = _Mean(self.target, rows, self.result.law(rows))
         for eta, variance, law in self.result.central_predictors(rows):
-            mean.add(law, eta, variance, exact=True)
+            mean.add(law, *self.target.moments(self.result, rows, eta, variance), exact=True)
         return mean.value()
 
     def _one_unit(self, rows: Rows, batch: Draws, law: Law, belief: Belief | None, rng: np.random.Generator) -> Floats:
@@ -162,7 +162,7 @@ class Predictor:
             if single:
                 drawn.append(combined(self._one_unit(rows, batch, law, belief, single)))
             if central is None or not single:
-                eta, variance = result.mean_predictor(rows, batch)
+                eta, variance = target.moments(result, rows, *result.linear_predictor(rows, batch))
                 if belief:
                     limit = np.where(law.log_link, variance, np.inf)
                     eta, variance = belief.eta, np.minimum(belief.variance, limit)

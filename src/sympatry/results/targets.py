@@ -9,6 +9,7 @@ from sympatry.arrays import Floats
 from sympatry.data.columns import Columns, Factor
 from sympatry.errors import SympatryError, check_choice
 from sympatry.families.law import Law
+from sympatry.model.rows import Rows
 from sympatry.results.additive import Additive
 
 TYPES = ("expected", "link", "observation")
@@ -34,6 +35,10 @@ class Target:
     def is_chance(self, law: Law) -> bool:
         """Whether what a species contributes is the inverse link of eta."""
         return law.family.name == "binomial" and (not self.of_presence or bool((law.trials == 1).all()))
+
+    def moments(self, result: Additive, rows: Rows, eta: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Those to give `expected`. Only amounts are held to what the data support, since chances are bounded."""
+        return (eta, variance) if self.of_presence or self.type == "link" else result.supported(rows, eta, variance)
 
     def expected(self, law: Law, eta: Floats, variance: Floats) -> Floats:
         """What each species contributes, averaged over a normal eta."""

@@ -1,5 +1,6 @@
 """New units of a quadratic term. Their eta is far from normal, so their factors are integrated over a set of points."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -72,9 +73,10 @@ def over_points(
     """
     positions, law = curved_terms(result, rows), result.law(rows, draws)
     effects = [effect for k, effect in enumerate(result.term_effects(rows, draws)) if k in positions]
-    eta, variance = result.mean_predictor(rows, draws)
+    eta, variance = result.linear_predictor(rows, draws)
     eta, variance = eta - sum(one.mean() for one in effects), variance - sum(one.variance() for one in effects)
-    variance = np.where(variance > 1e-9, variance, 0)
+    others = replace(rows, units=[np.abs(units) if k in positions else units for k, units in enumerate(rows.units)])
+    eta, variance = target.moments(result, others, eta, np.where(variance > 1e-9, variance, 0))
     units = np.unique([one.units for one in effects], axis=1, return_inverse=True)[1].ravel()
     order, starts = np.argsort(units, kind="stable"), np.flatnonzero(np.diff(np.sort(units), prepend=-1))
     mean, mass, best, drawn = np.zeros(1), np.full(1, -np.inf), np.full(1, -np.inf), eta
