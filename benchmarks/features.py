@@ -109,7 +109,7 @@ def one_table(rows):
 def others(peers, folder):
     models = {
         "one response": sy.Model("n ~ a + b + (1 | group)", "poisson"),
-        "SUR": sy.SUR(["u ~ a", "v ~ b"]),
+        "SUR": sy.SUR({"u": "u ~ a", "v": "v ~ b"}),
         "selection": sy.Selection("used ~ a + b", choice_set="choice"),
     }
     for kind, model in models.items():
@@ -140,7 +140,7 @@ def process_seconds(command, folder):
 
 def commands(peers, folder):
     """Whole processes, with a full Numba cache. Each peer's row only loads it."""
-    fit = ["fit", "species.csv", "--sites", "sites.csv", "--traits", "traits.csv", "--formula", FORMULA, "--force"]
+    fit = ["fit", "species.csv", "--sites", "sites.csv", "--formula", FORMULA, "--force"]
     fit += [word for pair in FAMILY.items() for word in (f"--{pair[0]}", pair[1])] + ["--jobs", "1"]
     words = {
         "--version": ["--version"],

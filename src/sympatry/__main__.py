@@ -2,7 +2,7 @@
 
 import sys
 
-from sympatry.cli import main
+from sympatry.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

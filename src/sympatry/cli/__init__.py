@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -49,3 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return status if isinstance(status, int) else 0
+
+
+def program() -> int:
+    """`main`, in a process of its own. A quarter of a short run would go to searching the libraries for garbage."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    return main()
