@@ -7,14 +7,14 @@ x <- read.csv(args[2], stringsAsFactors = TRUE)
 traits <- data.frame(read.csv(args[3]), row.names = colnames(y))
 design <- function(prefix) data.frame(site = factor(paste0(prefix, seq_len(nrow(y)))))
 level <- function(units) list(site = setPriors(HmscRandomLevel(units = levels(units$site)), nfMin = 2, nfMax = 2))
-model <- Hmsc(y, XFormula = ~., XData = x, TrFormula = ~size, TrData = traits, distr = "probit",
+model <- Hmsc(y, XFormula = ~ a + b + kind, XData = x, TrFormula = ~size, TrData = traits, distr = "probit",
               studyDesign = design("s"), ranLevels = level(design("s")))
 set.seed(1)
 model <- sampleMcmc(model, transient = 10, samples = as.integer(args[4]), verbose = 0)
 new <- function(...) simplify2array(predict(model, XData = x, studyDesign = design("n"), ranLevels = level(design("n")), ...))
 given <- y
 given[, c(FALSE, TRUE)] <- NA
-chains <- function() convertToCodaObject(model, Omega = FALSE, Eta = FALSE)
+chains <- function() convertToCodaObject(model, Omega = FALSE, Eta = FALSE, Alpha = FALSE, Lambda = FALSE, Psi = FALSE, Delta = FALSE)
 curves <- function(grid) predict(model, Gradient = grid, expected = TRUE)
 tasks <- alist(
   coefficients = getPostEstimate(model, "Beta", q = c(0.025, 0.975)),

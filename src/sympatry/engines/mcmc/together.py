@@ -36,7 +36,8 @@ class Tether:
         mimics, self.fitted = chain.groundwork.shifts[position].unit_covariates, start.scores[position]
         mimics = mimics if lattice is None else lattice.to_units @ mimics
         noise = chain.rng.standard_normal(self.fitted.shape)
-        self.unexplained = apply(np.linalg.cholesky(start.score_covariance[position]), noise)
+        variances, axes = np.linalg.eigh(start.score_covariance[position])  # a constrained score may have none
+        self.unexplained = apply(axes, np.sqrt(np.maximum(variances, 0)) * noise)
         self.basis = np.linalg.qr(np.c_[self.fitted, mimics])[0]
         self.regression = np.linalg.pinv(np.c_[self.fitted + self.unexplained, mimics])[: noise.shape[1]]
         self.information = chain.groundwork.masses.of_units(position, start.effects, start.theta)
