@@ -81,6 +81,8 @@ def test_a_cluster_gives_the_results_of_this_machine(scheduler, monkeypatch, tmp
         predicted = on_cluster(lambda: posterior.predict(type="observation", interval=0.5), 2)
         pd.testing.assert_frame_equal(predicted, posterior.predict(type="observation", interval=0.5))
 
+    pd.testing.assert_frame_equal(on_cluster(lambda: posterior.test("x"), 2).by_species, posterior.test("x").by_species)
+
     for work, doomed in (lambda: chains("probit with a tree"), 8), (lambda: folds(local["one response"]), 2):
         with Client(address) as client:
             client.wait_for_workers(2, timeout=60)
