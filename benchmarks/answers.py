@@ -1,6 +1,6 @@
-"""What follows a fit: python benchmarks/answers.py [hmsc | million | folds | others] [--no-peers]
+"""What follows a fit: python benchmarks/answers.py [hmsc | million | folds] [--no-peers]
 
-Without an argument it runs all four. Each figure is CPU time on one thread.
+Without an argument it runs all three. Each figure is CPU time on one thread.
 """
 
 import resource
@@ -104,23 +104,6 @@ def folds():
             yield {"data": name, "method": method, "once": whole, "5 folds": checked, "ratio": checked / whole}
 
 
-def others():
-    survey = CASES["peatland"].read()
-    fit, sites = CASES["peatland"].model("latent(2, by=mire) + latent(2)").fit(survey), survey.sites
-    tasks = {
-        "predict(interval=0.95)": lambda: fit.predict(sites, interval=0.95),
-        "predict(given=)": lambda: fit.predict(sites, given=survey.species.iloc[:, ::2]),
-        "gradient": lambda: fit.gradient("wetness"),
-        "association_pairs": fit.association_pairs,
-        "residuals": fit.residuals,
-        "predictive_check": lambda: sy.predictive_check(fit),
-        "loo": fit.loo,
-        "test": lambda: fit.test("treatment"),
-    }
-    for name, task in tasks.items():
-        yield {"peatland": name, "seconds": cpu_seconds(task, 1)[1]}
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sy.SympatryWarning)
     if "--million" in sys.argv:
@@ -129,7 +112,6 @@ if __name__ == "__main__":
         "hmsc": lambda: beside_hmsc("--no-peers" not in sys.argv and has_r("Hmsc")),
         "million": memory,
         "folds": folds,
-        "others": others,
     }
     for part in [name for name in parts if name in sys.argv] or parts:
         show(list(parts[part]()))
