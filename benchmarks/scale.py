@@ -79,7 +79,8 @@ def pairs(name, sample):
         return [(case, engine) for engine in ("fit", "1") for case in ("200x2000", "200x20000")] + [
             ("200x20000", "sample")
         ] * sample
-    return [("10000x500", engine, jobs) for engine in ("fit", "1", "sample") for jobs in (1, 2)]
+    runs = [("10000x500", engine) for engine in ("fit", "1", "sample")] + [("20000x2000", "fit")]
+    return [(*run, jobs) for run in runs for jobs in (1, 2)]
 
 
 if __name__ == "__main__":

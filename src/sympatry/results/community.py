@@ -178,10 +178,8 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         new = np.array([units < 0 for units in rows.units], bool).reshape(-1, len(rows.offset))
         if not (self.log_link.any() and new.any()):
             return eta, variance
-        codes, limits = (
-            2 ** np.arange(len(new), dtype=float) @ new,
-            np.full((len(self.responses), new.shape[1]), np.inf),
-        )
+        codes = 2 ** np.arange(len(new), dtype=float) @ new  # which terms are new in each row
+        limits = np.full((len(self.responses), len(codes)), np.inf)
         for code in np.unique(codes[codes > 0]):
             chosen = codes == code
             if (terms := tuple(np.flatnonzero(new[:, chosen.argmax()]).tolist())) not in self._most_variance:

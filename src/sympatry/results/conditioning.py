@@ -135,9 +135,8 @@ class Conditioning:
         informed = self.seen & (variance > 1e-12 * np.minimum(1, base**2 + TINY))
         for _ in range(1 if self.scoring else 2):
             sd = np.sqrt(variance)
-            sums = _tilted(cells, base + mean, sd, sd * (pull - precision * mean), precision * variance, self.scoring)[
-                1
-            ]
+            slope = sd * (pull - precision * mean)
+            _, sums = _tilted(cells, base + mean, sd, slope, precision * variance, self.scoring)
             shift = sums[1] / sums[0]
             shrink = sums[2] / sums[0] - shift**2
             wanted = np.maximum(precision + (1 / np.clip(shrink, 0.25, 4) - 1) / variance, 0)
