@@ -1,6 +1,7 @@
 """Starting values from the principal axes of residuals. None depends on the order of rows, species or terms."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.linalg import eigh
@@ -13,15 +14,17 @@ from sympatry.engines.variational.theta_law import first_law
 from sympatry.model.community import Community
 from sympatry.model.lattice import along_nodes
 from sympatry.model.level import Level
-from sympatry.numerics.threads import side_by_side
+from sympatry.numerics.threads import lanes, side_by_side
 
-_SPARE_AXES = 4
+_SPARE_AXES, _CELLS_A_LANE = 4, 1_000_000
 
 
 def _axes(residuals: Floats, count: int) -> Floats:
     """The leading left singular vectors, scaled to unit variance; zero beyond the rank."""
     units, species = residuals.shape
-    gram = residuals.T @ residuals if species < units else residuals @ residuals.T
+    long = residuals if species < units else residuals.T
+    parts = [long[lane] for lane in lanes(len(long), long.size, _CELLS_A_LANE, most=4)]
+    gram = reduce(np.add, side_by_side(lambda part: part.T @ part, parts))
     values, vectors = eigh(gram, subset_by_index=(max(len(gram) - count, 0), len(gram) - 1))
     kept = values > 1e-9 * max(values[-1], 1e-9)
     if species < units:
