@@ -18,8 +18,9 @@ from simulation import KINDS, law, log_density, random_tree, simulate
 import sympatry as sy
 from sympatry.engines import invariance
 from sympatry.engines.mcmc import community as sampler
-from sympatry.engines.mcmc import dispersion, factors, fields, hamiltonian, together
+from sympatry.engines.mcmc import dispersion, factors, fields, hamiltonian, leaders, together
 from sympatry.engines.mcmc.passes import Table
+from sympatry.families.kernel import DENSITY
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.hyperparameters import Hyperparameters
 from sympatry.model.observations import Observations
@@ -177,7 +178,22 @@ def statistics(chain, kind, y):
     return values
 
 
-def largest_z(kind, formula, replicates=700, survey=None, jointly=False, **options):
+def journey(chain):
+    chain.escalate(1)
+    chain.together.step[:], chain.together.duration = 0.7, 2.5
+    for _ in range(2):
+        chain.together.move(chain, chain._species_prior(), 0)
+
+
+def follow(chain):
+    level, following = chain.community.levels[-1], chain.following[len(chain.scores) - 1]
+    following.steps[:] = 0.6
+    for _ in range(8):
+        density = chain.likelihood.by_unit(level, chain.scores[-1], chain.effects, chain.dispersion.theta, DENSITY)[0]
+        chain.set_scores(following.position, following.move(chain, chain.scores[-1], density.sum(), 0))
+
+
+def largest_z(kind, formula, replicates=700, survey=None, alone=None, **options):
     survey = survey or simulate(kind, rows=12, species=4, groups=4).survey
     if options.get("phylogeny"):
         survey = sy.read_survey(survey.species, survey.sites, survey.traits, TREE)
@@ -233,18 +249,15 @@ def largest_z(kind, formula, replicates=700, survey=None, jointly=False, **optio
             chain.set_scores(position, values)
         with np.errstate(all="ignore"):
             before = statistics(chain, kind, y)
-            if jointly:  # alone, so that the other moves cannot repair what it gets wrong
-                chain.escalate(1)
-                chain.together.step[:], chain.together.duration = 0.7, 2.5
-                for _ in range(2):
-                    chain.together.move(chain, chain._species_prior(), 0)
+            if alone:  # so that the other moves cannot repair what it gets wrong
+                alone(chain)
             else:
                 chain.warm(np.zeros(6 if community.plain else 3))
             pairs.append([before, statistics(chain, kind, y)])
     ranks = stats.rankdata(np.round(np.reshape(pairs, (2 * replicates, -1)), 9), axis=0).reshape(replicates, 2, -1)
     changes = ranks[:, 1] - ranks[:, 0]
     moved = changes.std(0) > 0
-    assert moved.sum() >= 10
+    assert moved.sum() >= (5 if alone is follow else 10)  # that move leaves all the effects and their laws alone
     return np.abs(changes.mean(0)[moved] / changes.std(0)[moved]).max() * np.sqrt(replicates)
 
 
@@ -302,13 +315,32 @@ JOURNEYS = "~ x + latent(2, by=gp(east, north)) + latent(1, by=car(plot)) + shar
 
 
 def test_the_joint_trajectory_is_calibrated():
-    assert largest_z("probit", JOURNEYS, 400, small_landscape("probit"), jointly=True) < LIMIT
+    assert largest_z("probit", JOURNEYS, 400, small_landscape("probit"), alone=journey) < LIMIT
 
 
 def test_a_joint_trajectory_that_sights_the_scores_wrongly_is_rejected(monkeypatch):
     sight, exact = together.Tether.sight, SimpleNamespace(normal=lambda mean: 0 * mean)
     monkeypatch.setattr(together.Tether, "sight", lambda self, rng, scores: sight(self, exact, scores))
-    assert largest_z("probit", JOURNEYS, 200, small_landscape("probit"), jointly=True) > LIMIT
+    assert largest_z("probit", JOURNEYS, 200, small_landscape("probit"), alone=journey) > LIMIT
+
+
+@pytest.mark.parametrize(
+    ("kind", "formula", "alone"),
+    [
+        ("gaussian", FULL, None),
+        ("gaussian", "~ x + latent(2)", follow),
+        ("negative_binomial", "~ x + latent(2, by=group, varying=x)", follow),
+    ],
+)
+def test_scores_that_follow_a_dispersion_are_calibrated(monkeypatch, kind, formula, alone):
+    monkeypatch.setattr(leaders, "_LEAST_LAG", 0)
+    assert largest_z(kind, formula, 400, alone=alone) < LIMIT
+
+
+def test_scores_that_follow_a_dispersion_without_their_jacobian_are_rejected(monkeypatch):
+    monkeypatch.setattr(leaders, "_LEAST_LAG", 0)
+    monkeypatch.setattr(leaders, "_log_volume", lambda sd: 0.0)
+    assert largest_z("gaussian", "~ x + latent(2)", 400, alone=follow) > LIMIT
 
 
 def test_a_field_that_is_carried_along_unchecked_is_rejected(monkeypatch):

@@ -54,6 +54,10 @@ class PosteriorFold(CommunityPosterior):
         with one_blas_thread():
             return run_chains(whole.run, partial(CommunityChain, Groundwork(setup.community)), judge)
 
+    @property
+    def ridge_shortfall(self) -> float:
+        return self.shortfall
+
     @cached_property
     def shortfall(self) -> float:
         rows, draws = self.watched, {name: self.pooled(name) for name in self.chains}

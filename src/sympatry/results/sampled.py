@@ -84,6 +84,12 @@ class Sampled(Modelled):
         return diagnostics.shortfall(self._diagnostics["ess"].to_numpy(), self._diagnostics["rhat"].to_numpy())
 
     @property
+    def ridge_shortfall(self) -> float:
+        """Leaves out the families' parameters, which a journey of scores and loadings does not move."""
+        table = self._diagnostics.query("quantity != 'parameters'")
+        return diagnostics.shortfall(table["ess"].to_numpy(), table["rhat"].to_numpy())
+
+    @property
     def converged(self) -> bool:  # type: ignore[override]
         return self.shortfall <= 1
 

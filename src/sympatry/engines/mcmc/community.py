@@ -9,6 +9,7 @@ from sympatry.engines.mcmc.dispersion import Dispersion
 from sympatry.engines.mcmc.factors import Resistance, local_precisions, rescale, wishart
 from sympatry.engines.mcmc.groundwork import Groundwork
 from sympatry.engines.mcmc.hamiltonian import Hamiltonian, NormalPrior
+from sympatry.engines.mcmc.leaders import Following
 from sympatry.engines.mcmc.own_effects import OwnEffects
 from sympatry.engines.mcmc.passes import Likelihood
 from sympatry.engines.mcmc.runner import Draws
@@ -51,6 +52,7 @@ class CommunityChain:
         self.small = community.observations.y.size < _SMALL_TABLE
         self.ones = np.ones(community.species)
         self.fields = {k: StructuredLevel(k, law, rng, _OVERDISPERSION) for k, law in start.fields.items()}
+        self.following = {k: Following(k, len(known)) for k, known in enumerate(groundwork.leaders) if known}
         self.own = start.own and OwnEffects(community, start.own, rng, _OVERDISPERSION)
         self.selection = Selection(community, self.likelihood) if community.selected else None
         self.together = Together(self, _SHORTEST_JOURNEY) if len(community.bends) else None
@@ -192,6 +194,8 @@ class CommunityChain:
         scores = moved[0]
         if level.quadratic:
             scores = unimodal.jumped(self.rng, *moved, target, self.community.observations.y.size)
+        if position in self.following:
+            scores = self.following[position].move(self, scores, moved[1].sum(), rate)
         self.set_scores(position, self._slide(position, scores))
 
     def _slide(self, position: int, scores: Floats) -> Floats:

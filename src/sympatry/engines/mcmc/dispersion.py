@@ -134,7 +134,7 @@ class Dispersion:
         self.part = layout.used / copies[layout.place]
         """How much of a parameter's prior each copy of it bears."""
 
-    def _rest(self, theta: Floats) -> Floats:
+    def rest(self, theta: Floats) -> Floats:
         """The prior and the likelihood's normaliser."""
         observations, kind = self.community.observations, self.layout.kind
         prior = -self.precision[kind] * (theta - self.mean[kind]) ** 2 / 2
@@ -153,7 +153,7 @@ class Dispersion:
     ) -> Floats:
         """Returns the effects. `density` is the likelihood's value at the present state, and `prior` the effects'."""
         size, (low, high) = self.community.specific, self.community.observations.theta_range
-        now = density + self._rest(self.theta) + prior.log_density(effects)
+        now = density + self.rest(self.theta) + prior.log_density(effects)
         for number, way in enumerate(self.ways):
             for _ in range(way.tries):
                 step = self.steps[number]
@@ -161,7 +161,7 @@ class Dispersion:
                 wanted, moved = self.theta + change[:, size:], effects.copy()
                 moved[:, :size] += change[:, :size]
                 theta = np.clip(wanted, low, high)
-                then = likelihood.by_species(moved, theta, DENSITY)[0] + self._rest(theta) + prior.log_density(moved)
+                then = likelihood.by_species(moved, theta, DENSITY)[0] + self.rest(theta) + prior.log_density(moved)
                 gain = np.bincount(way.block, np.where((theta == wanted).all(1), then - now, -np.inf)).astype(float)
                 if rate:
                     self.steps[number] = tuned(step, gain, 0.3, rate)
@@ -174,7 +174,7 @@ class Dispersion:
             if ((low <= self.theta) & (self.theta <= high)).all():
                 then = (
                     likelihood.by_species(moved, self.theta, DENSITY)[0]
-                    + self._rest(self.theta)
+                    + self.rest(self.theta)
                     + prior.log_density(moved)
                 )
                 gain = gain + (then - now).sum()
@@ -191,7 +191,7 @@ class Dispersion:
         return effects
 
     def _drift(self, drift: Drift, effects: Floats, noise: Floats) -> tuple[Floats, Floats]:
-        """Moves theta and its law. Returns the effects, and the gain in what `_rest` lacks: priors and the Jacobian.
+        """Moves theta and its law. Returns the effects, and the gain in what `rest` lacks: priors and the Jacobian.
 
         Half the shift comes before the stretch and half after, so that the opposite noise undoes the move.
         """

@@ -7,6 +7,7 @@ import numpy as np
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Shift
 from sympatry.engines.mcmc.dispersion import proposals
+from sympatry.engines.mcmc.leaders import leaders
 from sympatry.engines.mcmc.masses import Masses
 from sympatry.engines.mcmc.passes import Table
 from sympatry.engines.mcmc.signal import Signal
@@ -44,6 +45,7 @@ class Groundwork:
         self.start, self.precision = fit.state, Population(community, fit.state).precision
         self.table, self.masses = Table(community), Masses(community, fit)
         self.theta_proposals = proposals(community, fit)
+        self.leaders = [leaders(fit, self.masses, position) for position in range(len(community.levels))]
         self.signal = Signal(community, community.kinship) if community.kinship else None
         if community.signal_by_column:
             among = slice(0, community.specific)

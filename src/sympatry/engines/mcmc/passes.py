@@ -202,6 +202,12 @@ class Likelihood:
     def counted(self, effects: Floats) -> Floats:
         return effects if self.included is None else effects * self.included
 
+    def predictor(self, effects: Floats, species: int) -> Floats:
+        """One species' eta."""
+        counted, local = self.counted(effects)[species], self.table.cells[3][:, species % self.table.cells[3].shape[1]]
+        eta = counted @ self.columns + counted[self.table.local_columns] @ local
+        return np.asarray(eta + self.offsets[species % len(self.offsets)])[: self.rows]
+
     def _run(self, effects: Floats, theta: Floats, wanted: int, sums: tuple[Floats, ...], first: int = 0) -> None:
         table, effects = self.table, self.counted(effects)
         given = *table.cells, self.offsets, self.columns, *self._kernels(theta)

@@ -29,6 +29,10 @@ class Judged(Protocol):
     @property
     def shortfall(self) -> float: ...
 
+    @property
+    def ridge_shortfall(self) -> float:
+        """Of the quantities that costlier moves would help."""
+
 
 Outcome = TypeVar("Outcome", bound=Judged)
 
@@ -118,10 +122,10 @@ class _Sitting:
             if outcome.shortfall <= 1 or progress.done >= MOST_ITERATIONS:
                 self._save()
                 return outcome
-            shortfall = outcome.shortfall
+            shortfall, on_ridges = outcome.shortfall, outcome.ridge_shortfall
             del outcome
-            lag = shortfall * progress.done * chains / LEAST_ESS
-            if shortfall > _FAR_SHORT and all(chain.escalate(lag) for chain in self.team.chains):
+            lag = on_ridges * progress.done * chains / LEAST_ESS
+            if on_ridges > _FAR_SHORT and all(chain.escalate(lag) for chain in self.team.chains):
                 # The new moves need tuning, and the slow draws would only drag down those to come.
                 progress.warmed, progress.done, progress.thin, progress.pending, progress.parts = 0, 0, 1, first, []
                 continue
