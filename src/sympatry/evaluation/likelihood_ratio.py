@@ -9,7 +9,7 @@ from sympatry.evaluation.comparing import places_among
 from sympatry.results.additive import Additive
 from sympatry.results.base import Result
 from sympatry.results.estimated import Estimated
-from sympatry.results.partitioning import basis_of, left_of
+from sympatry.results.shares import basis_of, left_of
 from sympatry.selection.fit import FixedFit
 from sympatry.sur.fit import SURFit
 

@@ -49,9 +49,11 @@ PLOTS: list[tuple[type, list[Callable[..., Axes]]]] = [
     (HierarchyResult, [fields.fitted, predictive.prior_predictive, predictive.posterior_predictive]),
     (OneResponseEvaluation, [one_response.coefficients, fields.fields]),
     (SelectionResult, [selection.curve, checks.worm, checks.qq, selection.by_animal]),
+    (SelectionResult, [curves.gradient, curves.contrast, selection.partition]),
     (SelectionPosterior, [selection.rhat]),
     (SelectionEvaluation, [one_response.coefficients, selection.curve, selection.log_w, selection.calibration]),
     (SURResult, [systems.coefficients, systems.residual_correlation, systems.diagnostics, *systems.PANELS]),
+    (SURResult, [curves.gradient, curves.contrast, curves.partition]),
     (SystemEvaluation, [systems.rmse, systems.standard_errors]),
 ]
 """The plots of each kind of subject, offered under their functions' names. A later one replaces its namesake."""

@@ -17,8 +17,8 @@ from sympatry.plots.style import BLUE, GREY, VERMILION, axes, heat_map, plain, r
 from sympatry.results.community import CommunityResult
 from sympatry.results.estimated import Z
 from sympatry.results.ordination import finest_position
-from sympatry.results.partitioning import RESIDUAL
 from sympatry.results.scenarios import At
+from sympatry.results.shares import RESIDUAL
 
 _MOST_LEVELS = 6
 

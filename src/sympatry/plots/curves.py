@@ -1,7 +1,7 @@
 """Response curves, contrasts and shares of variance."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,30 @@ from sympatry.data.tables import as_names
 from sympatry.errors import check_choice
 from sympatry.plots.effects import intervals
 from sympatry.plots.style import GREY, LINE, axes, fill, footnote, legend, name_rows, plain, room_for, series, showing
-from sympatry.results import effects as tables
 from sympatry.results.additive import Additive
-from sympatry.results.partitioning import RESIDUAL, SHARED, Groups
-from sympatry.results.partitioning import partition as partition_table
+from sympatry.results.answers import Answers
+from sympatry.results.shares import RESIDUAL, SHARED, Groups
+from sympatry.selection.result import SelectionResult
+from sympatry.sur.result import SURResult
+
+Explained: TypeAlias = Answers | SURResult | SelectionResult
 
 _MOST_NAMED, _MOST_LEVELS = 6, 12
 _MEANINGS = {"presence": "Probability of presence", "richness": "Expected richness", "total": "Expected total"}
 
 
-def meaning(result: Additive, of: str, type: str, response: str | None = None) -> str:
+def meaning(result: Additive | Explained, of: str, type: str, response: str | None = None) -> str:
     """What is predicted, as the label of an axis."""
+    if isinstance(result, SelectionResult):
+        if result.relative:
+            return f"{'log ' * (type == 'link')}w, against a typical point"
+        scale = "Log odds of use" if result.model.census else "Log probability of use"
+        return scale if type == "link" else "Probability of use"
     if of == "traits":
         return f"Community-weighted {plain(response or 'trait')}"
-    binary = result.family.name == "binomial" and (result.setup.training.weight == 1).all()
+    binary = (
+        isinstance(result, Additive) and result.family.name == "binomial" and (result.setup.training.weight == 1).all()
+    )
     own = "Linear predictor" if type == "link" else _MEANINGS["presence"] if binary else "Expected value"
     return _MEANINGS.get(of, own) + (f": {plain(response)}" if response and of in ("species", "presence") else "")
 
@@ -36,6 +46,10 @@ def _chosen(table: pd.DataFrame, responses: str | Iterable[str] | None, most: in
     for name in (names := as_names(responses or ())):
         check_choice("response", name, table["response"].unique().tolist())
     return names or list(table.groupby("response", sort=False)["estimate"].agg(np.ptp).nlargest(most).index)
+
+
+def _first_affected(table: pd.DataFrame) -> str:
+    return str((table.groupby("response", sort=False)["estimate"].nunique() > 1).idxmax())
 
 
 def _surface(table: pd.DataFrame, x: str, y: str, title: str, ax: Axes | None) -> Axes:
@@ -75,22 +89,23 @@ def _lines(table: pd.DataFrame, x: str, key: str, named: list[Any], along: bool,
 
 
 def gradient(
-    result: Additive,
+    result: Explained,
     covariate: str | None = None,
     second: str | None = None,
     *,
     responses: str | Iterable[str] | None = None,
-    of: str = "species",
     type: str = "expected",
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
     """`result.gradient` with its 95 % bands, for the `responses` named or the six that change most.
 
-    With two covariates, or for traits, it shows one response: a line for each level, or a surface.
+    With two covariates, for traits or for a SUR, it shows one response: a line for each level, or a surface.
     """
-    table = tables.gradient(result, covariate, second, of=of, type=type, **options)
-    single = second is not None or of == "traits"
+    table, of = result.gradient(covariate, second, type=type, **options), options.get("of", "species")
+    single = second is not None or of == "traits" or isinstance(result, SURResult)
+    if isinstance(result, SURResult) and not responses:  # each has its own units, so none changes most
+        responses = _first_affected(table)
     named = _chosen(table, responses or (table["response"].iloc[0] if of == "traits" else None), _MOST_NAMED)
     named = named[:1] if single else named
     if single or responses:
@@ -110,17 +125,16 @@ def gradient(
 
 
 def contrast(
-    result: Additive,
+    result: Explained,
     factor: str | None = None,
     second: str | None = None,
     *,
     which: str | None = None,
-    of: str = "species",
     ax: Axes | None = None,
     **options: Any,
 ) -> Axes:
     """`result.contrast` with its intervals: one contrast for all species, the first unless `which` names another."""
-    table = tables.contrast(result, factor, second, of=of, **options)
+    table, of = result.contrast(factor, second, **options), options.get("of", "species")
     scale, several = table["scale"].iloc[0], table["response"].nunique() > 1
     title = "Difference on the link scale" if scale == "link" else f"Difference in {meaning(result, of, scale).lower()}"
     if several or which is not None:
@@ -135,17 +149,24 @@ def contrast(
 
 
 def partition(
-    result: Additive, groups: Groups = None, residual: bool = True, average: bool = False, ax: Axes | None = None
+    result: Answers | SURResult,
+    groups: Groups = None,
+    residual: bool = True,
+    average: bool = False,
+    ax: Axes | None = None,
 ) -> Axes:
     """Each species' shares of variance as a stacked bar, the best explained first; or the mean shares."""
-    table = partition_table(result, groups, residual, average)
-    if average or len(result.responses) == 1:
-        return intervals(table, "part", "Share of variance" if not average else "Mean share of variance", ax, False)
+    table = result.partition(groups, residual, average)
+    key = "part" if average or len(result.responses) == 1 else "response"
+    labels = table["block"] + ", " + table[key] if "block" in table else table[key]
+    if key == "part":
+        title = "Mean share of variance" if average else "Share of variance"
+        return intervals(table.assign(part=labels), "part", title, ax, False)
     parts = table["part"].unique().tolist()
     shares = table["estimate"].to_numpy().reshape(-1, len(parts))
     order = np.argsort(shares[:, -1] if residual else -shares[:, 0], kind="stable")
     table = table.iloc[(order[:, None] * len(parts) + np.arange(len(parts))).ravel()]
-    shares, names = shares[order], [result.responses[j] for j in order]
+    shares, names = shares[order], labels.iloc[order * len(parts)].tolist()
     ax = axes(ax, 5.6 + room_for(names) + room_for(parts), 0.9 + max(LINE * len(names), 0.25 * len(parts), 2))
     starts = np.where(shares < 0, 0, np.maximum(shares, 0).cumsum(1) - shares)
     entries: list[tuple[str, Artist]] = []

@@ -10,6 +10,7 @@ from sympatry.evaluation.selection import SelectionEvaluation
 from sympatry.plots import convergence
 from sympatry.plots.effects import intervals, of_term, without_intercepts
 from sympatry.plots.style import BLUE, GREY, VERMILION, axes, legend, plain, series, showing
+from sympatry.results.shares import Groups
 from sympatry.selection.mixed import SelectionPosterior
 from sympatry.selection.result import SelectionResult
 
@@ -52,6 +53,11 @@ def curve(subject: SelectionResult | SelectionEvaluation, covariate: str | None 
     if isinstance(subject, SelectionEvaluation):
         return _curves(subject.curves(_first(covariate, subject.covariates)), ax)
     return _curves(subject.curve(_first(covariate, list(subject.typical))).assign(model=""), ax)
+
+
+def partition(result: SelectionResult, groups: Groups = None, ax: Axes | None = None) -> Axes:
+    """`result.partition` with its intervals."""
+    return intervals(result.partition(groups), "part", "Share of the variance of log w", ax, False)
 
 
 def by_animal(result: SelectionResult, term: str | None = None, ax: Axes | None = None) -> Axes:

@@ -11,8 +11,8 @@ from sympatry.data.columns import Columns
 from sympatry.errors import SympatryError
 from sympatry.report.blocks import Chart, Section, Table
 from sympatry.results.answers import Answers
-from sympatry.results.partitioning import SHARED
 from sympatry.results.scenarios import covariates, is_factor, needed
+from sympatry.results.shares import SHARED
 
 _MOST_CURVES, _MOST_LEVELS, _ROWS_IN_VIEW = 8, 12, 45
 

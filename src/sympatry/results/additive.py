@@ -1,7 +1,7 @@
 """A result whose linear predictor is a sum of covariates' and random terms' parts. All answers are built on this."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,10 @@ import pandas as pd
 from sympatry.arrays import Floats, Ints
 from sympatry.data.coordinates import usual_coordinates
 from sympatry.engines.mcmc.runner import Draws
-from sympatry.formula import Design, RandomTerm
-from sympatry.formula.expressions import columns_of
-from sympatry.formula.terms import term_name
+from sympatry.formula import Design, Formula, RandomTerm
 from sympatry.model.rows import Rows
 from sympatry.results.community_terms import Effect
+from sympatry.results.fixed_terms import FixedTerms, terms_of
 from sympatry.results.modelled import Modelled
 
 _HELD_CELLS = 2**23
@@ -30,6 +29,22 @@ class Additive(Modelled):
     @abstractmethod
     def designs(self) -> list[Design]:
         """Their columns, side by side, are those of `Rows.covariates`."""
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return self.model.formulas
+
+    @property
+    def local_columns(self) -> list[str]:
+        local = self.setup.columns.local_names(self.table) if self.model.parsed.per_species else ()
+        return [name for names in local for name in names]
+
+    @property
+    def size_columns(self) -> list[str]:
+        model, response = self.model, self.model.parsed.response
+        trials = model.trials.values() if isinstance(model.trials, Mapping) else [model.trials]
+        named = [name for name in (*trials, model.weights) if isinstance(name, str)]
+        return named + (list(response.columns) if response is not None and response.is_call("cbind") else [])
 
     @abstractmethod
     def term_effects(self, rows: Rows, draws: Draws) -> list[Effect]: ...
@@ -48,14 +63,10 @@ class Additive(Modelled):
         usual = usual_coordinates(name for name in table if not response or name not in response.columns)
         return next(((one[0], one[1]) for one in planes if len(one) == 2 and set(one) <= set(table)), usual)
 
-    def fixed_terms(self, presence: bool = False) -> dict[str, tuple[frozenset[str], Ints]]:
+    def fixed_terms(self, presence: bool = False) -> FixedTerms:
         """The covariates and the columns of each term but the intercept; or of those of a hurdle's presence."""
         formula, named = (self.model.formulas[-1], "presence({})") if presence else (self.model.parsed, "{}")
-        owners = np.array(getattr(self.setup, "column_terms", self.designs[0].terms))
-        reads = {term_name(term): columns_of(term) for term in (*formula.fixed.terms, *formula.shared.terms)}
-        reads |= {f"per_species({name})": (name,) for name in formula.per_species}
-        columns = {term: np.flatnonzero(owners == named.format(term)) for term in reads}
-        return {term: (frozenset(reads[term]), columns[term]) for term in reads if len(columns[term])}
+        return terms_of(formula, getattr(self.setup, "column_terms", self.designs[0].terms), named)
 
     def species_designs(self, rows: Rows) -> Iterator[tuple[slice, Floats]]:
         """Responses that have one design, and that design. It is all of them, unless covariates differ by species."""

@@ -5,7 +5,7 @@ import pandas as pd
 from sympatry.results import (
     associations,
     criteria,
-    effects,
+    drawn_effects,
     ordination,
     partitioning,
     prediction,
@@ -30,8 +30,8 @@ class Answers(Additive):
     predict_raster = rasters.predict_raster
     extrapolation = scenarios.extrapolation
     simulate = simulation.simulate
-    gradient = effects.gradient
-    contrast = effects.contrast
+    gradient = drawn_effects.gradient
+    contrast = drawn_effects.contrast
     partition = partitioning.partition
     worm = residuals.worm
     moran = residuals.moran

@@ -12,8 +12,9 @@ from sympatry.data.tables import as_names
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError, check_choice
 from sympatry.numerics.threads import one_blas_thread
-from sympatry.results.partitioning import centred, root_of, variances
+from sympatry.results.partitioning import variances
 from sympatry.results.scenarios import At, checked, read_rows, typical, typical_places
+from sympatry.results.shares import centred, root_of
 from sympatry.results.summaries import value_columns
 
 if TYPE_CHECKING:

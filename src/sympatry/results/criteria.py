@@ -111,17 +111,22 @@ def log_likelihoods(result: Additive, by: str | None, draws: int) -> tuple[pd.Da
     return table[observed], [result.random[k].label for k in positions]
 
 
-def _criterion(result: Additive, name: str, by: str | None, draws: int) -> Criterion:
-    table, integrated = log_likelihoods(result, by, draws)
+def criterion_of(table: pd.DataFrame, name: str, unit: str, integrated: list[str]) -> Criterion:
+    """From the log-likelihoods of units by draws."""
     values: Floats = np.clip(np.nan_to_num(table.to_numpy(), nan=-np.inf), -1e100, None)
     within = logsumexp(values, axis=1) - np.log(values.shape[1])
     weights, shape = smoothed_log_weights(-values)
     elpd = within - values.var(1, ddof=1) if name == "WAIC" else logsumexp(weights + values, axis=1)
     pointwise = pd.DataFrame({"elpd": elpd, "parameters": within - elpd, "pareto_k": shape}, table.index)
-    criterion = Criterion(name, "one row" if by is None else f"one group of {by}", integrated, pointwise)
+    criterion = Criterion(name, unit, integrated, pointwise)
     for caution in criterion.cautions():
-        warnings.warn(caution, SympatryWarning, stacklevel=3)
+        warnings.warn(caution, SympatryWarning, stacklevel=4)
     return criterion
+
+
+def _criterion(result: Additive, name: str, by: str | None, draws: int) -> Criterion:
+    table, integrated = log_likelihoods(result, by, draws)
+    return criterion_of(table, name, "one row" if by is None else f"one group of {by}", integrated)
 
 
 def loo(result: Additive, by: str | None = None, draws: int = 1000) -> Criterion:

@@ -12,12 +12,12 @@ from sympatry.engines.mcmc.runner import Draws
 from sympatry.families import Law
 from sympatry.model.rows import Rows
 from sympatry.model.specification import Specification
-from sympatry.results.base import Result
+from sympatry.results.regression import Regression
 
 COLUMNS = ["estimate", "se", "lower", "upper", "ess", "rhat"]
 
 
-class Modelled(Result):
+class Modelled(Regression):
     model: Specification
     setup: Any
     labels: dict[str, list[Any]]

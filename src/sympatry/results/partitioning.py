@@ -1,80 +1,29 @@
 """Where each response's variance comes from, over the fitted rows and on the scale of eta."""
 
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
-
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Floats, Ints
-from sympatry.data.tables import as_names
+from sympatry.arrays import Floats
 from sympatry.engines.mcmc.runner import Draws
-from sympatry.errors import SympatryError, check_choice
+from sympatry.errors import SympatryError
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
 from sympatry.results.community_terms import Effect
+from sympatry.results.shares import (
+    RESIDUAL,
+    Groups,
+    basis_of,
+    centred,
+    fixed_parts,
+    fixed_variances,
+    part_names,
+    root_of,
+    share_table,
+)
 from sympatry.results.summaries import value_columns
 
-Groups: TypeAlias = Mapping[str, str | Iterable[str]] | None
-FixedTerms: TypeAlias = dict[str, tuple[frozenset[str], Ints]]
-SHARED, RESIDUAL = "shared by covariates", "residual"
 _CELLS = 2**20
-
-
-def _fixed_parts(terms: FixedTerms, groups: Groups) -> dict[str, Ints]:
-    """The design's columns of each part. Terms of the same covariates, as x and I(x**2) are, make one part."""
-    owners: dict[str, str] = {}
-    if not isinstance(groups, Mapping | None):
-        raise SympatryError("groups= names sets of covariates, as in groups={'climate': ['rain', 'heat']}.")
-    for group, members in (groups or {}).items():
-        names = as_names(members)
-        for name in names:
-            check_choice("term or covariate", name, [*terms, *(one for reads, _ in terms.values() for one in reads)])
-        for term, (reads, _) in terms.items():
-            if (term in names or reads <= set(names)) and owners.setdefault(term, str(group)) != str(group):
-                raise SympatryError(f"{term} is in both {owners[term]!r} and {group!r}. Leave it out of one.")
-    parts: dict[str, list[int]] = {}
-    for term, (reads, columns) in terms.items():
-        alike = " + ".join(other for other in terms if terms[other][0] == reads and other not in owners)
-        parts.setdefault(owners.get(term, alike), []).extend(columns)
-    return {name: np.array(columns) for name, columns in parts.items()}
-
-
-def basis_of(columns: Floats, scaled: bool = True) -> Floats:
-    """Orthonormal columns with the same span. Unless `scaled`, a column that is all but zero spans nothing."""
-    sizes = np.linalg.norm(columns, axis=0) * scaled
-    vectors, values, _ = np.linalg.svd(columns / np.where(sizes > 0, sizes, 1), full_matrices=False)
-    return np.asarray(vectors[:, values > 1e-9])
-
-
-def left_of(columns: Floats, others: Floats) -> Floats:
-    """What is left of columns after a regression on others."""
-    basis = basis_of(others)
-    return np.asarray(columns - basis @ (basis.T @ columns))
-
-
-def root_of(columns: Floats) -> Floats:
-    """R such that the variance of `columns @ b` over the rows is |R b|², for centred columns."""
-    return np.asarray(np.linalg.qr(columns, mode="r") / np.sqrt(len(columns)))
-
-
-def centred(design: Floats) -> Floats:
-    return np.asarray((design - design.mean(0)) * (np.ptp(design, axis=0) > 0))
-
-
-def _fixed_roots(design: Floats, terms: FixedTerms, parts: dict[str, Ints]) -> list[Floats]:
-    """`root_of` what only each part explains, and then of all parts together.
-
-    An interaction first hands its main effects what they can explain of it, so that centring a covariate or
-    changing a reference level changes no share.
-    """
-    pure = design.copy()
-    for reads, columns in terms.values():
-        if lower := [others for within, others in terms.values() if within < reads]:
-            pure[:, columns] = left_of(design[:, columns], design[:, np.concatenate(lower)])
-    alone = [left_of(design, np.delete(pure, columns, axis=1)) for columns in parts.values()]
-    return [root_of(columns) for columns in (*alone, design)]
 
 
 def _moments(effect: Effect) -> tuple[Floats, Floats]:
@@ -110,18 +59,11 @@ def _noise(result: Additive, draws: Draws, level: Floats, spread: Floats) -> Flo
 def variances(result: Additive, groups: Groups = None, presence: bool = False) -> tuple[list[str], Floats]:
     """The names of the parts, the residual last, and their variances (draws, responses, parts)."""
     rows, draws, terms = result.setup.training, result.parameter_draws(), result.fixed_terms(presence)
-    rows, beta, parts = rows.presence if presence else rows, draws["beta"], _fixed_parts(terms, groups)
-    names = [*parts, *[SHARED] * (len(parts) > 1), *(term.label for term in result.random), RESIDUAL]
-    if len(set(names)) < len(names):
-        raise SympatryError("A group has the name of another part of the partition. Rename it.")
-    values, count = np.zeros((len(names), *beta.shape[:2])), len(parts) + (len(parts) > 1)
+    rows, beta, parts = rows.presence if presence else rows, draws["beta"], fixed_parts(terms, groups)
+    names = part_names(parts, [*(term.label for term in result.random), RESIDUAL])
+    values, count = np.zeros((len(names), *beta.shape[:2])), len(names) - len(result.random) - 1
     for species, design in result.species_designs(rows):
-        flat = beta[:, species].reshape(-1, beta.shape[2])
-        for number, root in enumerate(_fixed_roots(centred(design), terms, parts)[:count]):
-            scaled = flat @ root.T
-            values[number, :, species] = np.einsum("ic,ic->i", scaled, scaled).reshape(len(beta), -1)
-    if len(parts) > 1:
-        values[len(parts)] -= values[: len(parts)].sum(0)
+        values[:count, :, species] = fixed_variances(design, terms, parts, beta[:, species])
     own, level = any(term.loadings == "own" for term in result.random), mean_predictor(result, rows, draws)
     step = max(_CELLS // (len(rows.offset) * (beta.shape[1] if own else 4)), 1)
     for batch in (slice(start, start + step) for start in range(0, len(beta), step)):
@@ -153,15 +95,7 @@ def partition(
         raise SympatryError("presence=True is for the first part of a hurdle. Leave it out.")
     with one_blas_thread():
         names, values = variances(result, groups, presence)
-    if not residual:
-        if len(names) == 1:
-            raise SympatryError("The model has no term, so all of the variance is residual.")
-        names, values = names[:-1], values[..., :-1]
-    shares = values / np.maximum(values.sum(2, keepdims=True), 1e-300)
-    if average:
-        return pd.DataFrame({"part": names, **value_columns(shares.mean(1))})
-    keys = {"response": np.repeat(result.responses, len(names)), "part": names * len(result.responses)}
-    return pd.DataFrame(keys | value_columns(shares))
+    return share_table(result.responses, names, values, residual, average)
 
 
 def trait_shares(result: Additive) -> pd.DataFrame:

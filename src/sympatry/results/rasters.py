@@ -13,7 +13,7 @@ from sympatry.data.rasters import File, RasterSource, open_rasters
 from sympatry.errors import SympatryError, SympatryWarning, check_choice, listing
 from sympatry.results.additive import Additive
 from sympatry.results.prediction import Predictor, Request, predicted
-from sympatry.results.scenarios import At, beyond_range, checked, needed, new_table, predictable, sizes
+from sympatry.results.scenarios import At, beyond_range, checked, needed, new_table, predictable
 from sympatry.results.targets import find_target
 
 EXTRAPOLATION = "extrapolation"
@@ -47,7 +47,7 @@ def predict_raster(
     axes = result.coordinates(pd.DataFrame(columns=list(formula.columns))) or ()
     wanted = [name for name in needed(result) if name not in fixed and name not in axes]
     sized = type == "observation" or target.of_presence
-    optional = [name for name in (*formula.columns, *sizes(result) * sized) if name not in fixed]
+    optional = [name for name in (*formula.columns, *result.size_columns * sized) if name not in fixed]
     for name in codes or ():
         check_choice("column of the model called", name, formula.columns)
     predictor, counts = Predictor(result, target, not result.draws_new_units), np.zeros(2, int)

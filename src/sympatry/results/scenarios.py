@@ -19,48 +19,39 @@ from sympatry.formula.terms import Terms
 from sympatry.model.rows import Rows
 from sympatry.results.additive import Additive
 from sympatry.results.base import rows_of
+from sympatry.results.regression import Regression
 
 New: TypeAlias = TableSource | Survey | None
 At: TypeAlias = Mapping[str, Any] | None
 
 
-def _all_terms(result: Additive) -> list[Terms]:
-    formula = result.model.parsed
-    parts = [*(one.fixed for one in result.model.formulas), formula.shared]
-    return parts + [part for term in formula.random for part in (term.slopes, term.on, term.varying)]
+def _all_terms(result: Regression) -> list[Terms]:
+    formulas = result.formulas
+    parts = [*(one.fixed for one in formulas), *(one.shared for one in formulas)]
+    return parts + [part for one in formulas for term in one.random for part in (term.slopes, term.on, term.varying)]
 
 
-def covariates(result: Additive) -> list[str]:
+def covariates(result: Regression) -> list[str]:
     """The columns whose values have effects, as against those that name units or give an offset."""
-    return list(dict.fromkeys(name for part in _all_terms(result) for name in part.columns))
+    return list(dict.fromkeys([*(name for part in _all_terms(result) for name in part.columns), *result.block_columns]))
 
 
-def needed(result: Additive) -> list[str]:
+def needed(result: Regression) -> list[str]:
     """The columns without which a row cannot be predicted."""
-    offsets = columns_of([offset for one in result.model.formulas for offset in one.offsets])
-    local = result.setup.columns.local_names(result.table) if result.model.parsed.per_species else ()
-    return list(dict.fromkeys([*covariates(result), *offsets, *(name for names in local for name in names)]))
+    offsets = columns_of([offset for one in result.formulas for offset in one.offsets])
+    return list(dict.fromkeys([*covariates(result), *offsets, *result.local_columns]))
 
 
-def sizes(result: Additive) -> list[str]:
-    """The columns of trials and weights."""
-    model = result.model
-    paired = model.parsed.response is not None and model.parsed.response.is_call("cbind")
-    trials = model.trials.values() if isinstance(model.trials, Mapping) else [model.trials]
-    named = [name for name in (*trials, model.weights) if isinstance(name, str)]
-    return named + (list(model.parsed.response.columns) if paired and model.parsed.response else [])
-
-
-def is_factor(result: Additive, name: str) -> bool:
+def is_factor(result: Regression, name: str) -> bool:
     coded = any(factor.columns == (name,) for design in result.designs for factor in design.levels)
-    return coded or not holds_numbers(Columns(result.table).cells(name))
+    return coded or name in result.block_columns or not holds_numbers(Columns(result.table).cells(name))
 
 
-def is_continuous(result: Additive, name: str) -> bool:
+def is_continuous(result: Regression, name: str) -> bool:
     return not is_factor(result, name) and Columns(result.table).cells(name).nunique() > 2
 
 
-def levels(result: Additive, name: str) -> list[Any]:
+def levels(result: Regression, name: str) -> list[Any]:
     """A column's distinct values, with the model's reference first."""
     cells = Columns(result.table).cells(name)
     factor = as_factor(cells)
@@ -70,9 +61,10 @@ def levels(result: Additive, name: str) -> list[Any]:
     return [values[level] for level in order]
 
 
-def typical(result: Additive) -> dict[str, Any]:
+def typical(result: Regression) -> dict[str, Any]:
     """Each needed column's mean; or its commonest value, if it is a factor or has only two."""
-    cells = {name: Columns(result.table).cells(name) for name in needed(result)}
+    source = Columns(result.usual_rows)
+    cells = {name: source.cells(name) for name in needed(result)}
     return {name: one.mean() if is_continuous(result, name) else one.mode().iloc[0] for name, one in cells.items()}
 
 
@@ -93,11 +85,11 @@ def typical_places(result: Additive) -> dict[str, Any]:
     return places
 
 
-def settable(result: Additive) -> list[str]:
-    return [*(name for one in result.model.formulas for name in one.columns), *needed(result), *sizes(result)]
+def settable(result: Regression) -> list[str]:
+    return [*(name for one in result.formulas for name in one.columns), *needed(result), *result.size_columns]
 
 
-def checked(result: Additive, at: At) -> dict[str, Any]:
+def checked(result: Regression, at: At) -> dict[str, Any]:
     if not isinstance(at, Mapping | None):
         raise SympatryError(f"at= gives columns one value each, by name, as in at={{'year': 2020}}, not {at!r}.")
     for name, value in (at or {}).items():
@@ -120,12 +112,12 @@ def _unseen(result: Additive, table: pd.DataFrame, name: str) -> Mask:
     return (factor.codes >= 0) & (factor.codes_among(Columns(result.table).factor(name).labels) < 0)
 
 
-def _coded(result: Additive) -> list[str]:
+def _coded(result: Regression) -> list[str]:
     """Factors of which each level has an effect. A column that is only compared, as in I(a == "b"), may hold any."""
     plain = [expr for part in _all_terms(result) for expr in part.variables if expr.kind == "column"]
     plain += [expr for design in result.designs for expr in design.levels if len(expr.columns) == 1]
     names = dict.fromkeys(expr.columns[0] for expr in plain if not any(n.kind == "operator" for n in expr.walk()))
-    return [name for name in names if is_factor(result, name)]
+    return [name for name in (*names, *result.block_columns) if is_factor(result, name)]
 
 
 def predictable(result: Additive, table: pd.DataFrame) -> Mask:

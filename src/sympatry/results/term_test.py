@@ -25,8 +25,9 @@ from sympatry.numerics.threads import one_blas_thread
 from sympatry.parallel import run_each
 from sympatry.results.additive import Additive
 from sympatry.results.criteria import nested, units_by
-from sympatry.results.partitioning import FixedTerms, basis_of, left_of
+from sympatry.results.fixed_terms import FixedTerms
 from sympatry.results.residuals import one_predictor
+from sympatry.results.shares import basis_of, left_of
 from sympatry.results.two_parts import plain_laws
 from sympatry.results.working_regression import flipped_statistics, working_fit
 

@@ -86,6 +86,16 @@ def set_chances(eta: Floats, used: Floats, starts: Ints, out: Floats) -> float:
     return loglik
 
 
+@compiled
+def set_logliks(eta: Floats, used: Floats, starts: Ints) -> Floats:
+    """Each set's own term of the log-likelihood."""
+    logliks, chances = np.empty(len(starts) - 1), np.empty(len(eta))
+    for s in range(len(logliks)):
+        own = slice(starts[s], starts[s + 1])
+        logliks[s] = set_chances(eta[own], used[own], starts[s : s + 2], chances[own])
+    return logliks
+
+
 @helper
 def _add_several_information(eta: Floats, count: int, values: Floats, first: int, information: Floats) -> None:
     """The covariance of the used rows' sum. Row by row, its law for each count is a mixture of two earlier ones."""

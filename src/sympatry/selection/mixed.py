@@ -7,21 +7,25 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from sympatry.arguments import whole_number
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.laplace.optimiser import nearly_flat
 from sympatry.engines.mcmc.runner import Draws, Run
 from sympatry.engines.mcmc.surrogate import surrogate
-from sympatry.errors import listing
+from sympatry.errors import SympatryError, listing
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
+from sympatry.results.criteria import Criterion, criterion_of
 from sympatry.results.hierarchy import HierarchyResult
 from sympatry.results.hierarchy_fit import HierarchyFit
 from sympatry.results.hierarchy_posterior import HierarchyPosterior
 from sympatry.results.storage import Stored
+from sympatry.results.uncertain import Drawn, Uncertain
 from sympatry.selection.estimation import estimate
 from sympatry.selection.fit import SelectionFit
 from sympatry.selection.hierarchy import SelectionSetup
 from sympatry.selection.locations import Locations
+from sympatry.selection.points import Matched
 from sympatry.selection.pool import pool_error, with_error
 from sympatry.selection.result import SelectionResult
 
@@ -66,12 +70,12 @@ class Hierarchical(SelectionResult):
     def _estimates(self) -> Draws:
         return {name: self.engine.statistics(name)[:1] for name in self.engine.dimensions}
 
-    def _rows(self, table: pd.DataFrame) -> Rows:
+    def rows_in(self, table: pd.DataFrame) -> Rows:
         located = [groups.locate(table) for groups in self.setup.groups]
         for groups, (_, slopes) in zip(self.setup.groups, located, strict=True):
             if self.relative and groups.effects[0] == "Intercept":
                 slopes[:, 0] = 0
-        return replace(super()._rows(table), units=[units for units, _ in located], slopes=[s for _, s in located])
+        return replace(super().rows_in(table), units=[units for units, _ in located], slopes=[s for _, s in located])
 
     def _drawn(self, rows: Rows, draws: Draws) -> Floats:
         """(draws, rows). Rows that name no units are the population's."""
@@ -79,20 +83,29 @@ class Hierarchical(SelectionResult):
             return np.asarray(draws["beta"][:, 0] @ rows.covariates.T + rows.offset)
         return self.setup.linear_predictor(rows, draws)[0][:, 0]
 
-    def _log_w(self, rows: Rows, reference: Rows | None, coverage: float | None) -> Floats:
+    def _needs_draws(self, rows: Rows, reference: Rows | None) -> bool:
         known = any((units >= 0).any() for units in rows.units + (reference.units if reference else []))
-        if not known and not self.engine.bayesian:
+        return known or self.engine.bayesian
+
+    def _less(self, rows: Rows, reference: Rows | None, draws: Draws) -> Floats:
+        return self._drawn(rows, draws) - (self._drawn(reference, draws) if reference else 0)
+
+    def uncertain(self, rows: Rows, reference: Rows | None) -> Uncertain:
+        if not self._needs_draws(rows, reference):
+            return super().uncertain(rows, reference)
+        draws = self._less(rows, reference, self.engine.parameter_draws())
+        return Drawn(self._less(rows, reference, self._estimates), draws[:, None])
+
+    def _log_w(self, rows: Rows, reference: Rows | None, coverage: float | None) -> Floats:
+        if not self._needs_draws(rows, reference):
             return super()._log_w(rows, reference, coverage)
-
-        def contrast(part: slice, draws: Draws) -> Floats:
-            return self._drawn(rows[part], draws) - (self._drawn(reference[part], draws) if reference else 0)
-
-        values = contrast(slice(None), self._estimates)
+        values = self._less(rows, reference, self._estimates)
         if coverage is None:
             return values
         tails, draws = [(1 - coverage) / 2, (1 + coverage) / 2], self.engine.parameter_draws()
         parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(len(rows.offset), 1), _ROWS_AT_ONCE))
-        return np.vstack([values, np.hstack([np.quantile(contrast(part, draws), tails, axis=0) for part in parts])])
+        drawn = (self._less(rows[part], reference and reference[part], draws) for part in parts)
+        return np.vstack([values, np.hstack([np.quantile(some, tails, axis=0) for some in drawn])])
 
     def _fitted(self) -> Floats:
         return np.asarray(self._drawn(self.setup.training, self._estimates)[0])
@@ -207,10 +220,37 @@ class SelectionPosterior(Hierarchical):
     def coefficients(self) -> pd.DataFrame:
         return self.engine.coefficients()
 
+    def coefficient_draws(self) -> Floats:
+        return self.engine.parameter_draws()["beta"][:, 0]
+
     @property
     def draws(self) -> "xr.DataTree":
         """The posterior, as ArviZ reads it."""
         return self.engine.draws
+
+    def _criterion(self, name: str, draws: int) -> Criterion:
+        if self.model.weights is not None or len(self.setup.pool):
+            raise SympatryError(
+                "With weights=, or a pool that is repeated for each animal, a row is not one observation to leave "
+                "out. Use cross_validate."
+            )
+        chosen, training = self.engine.some_draws(whole_number("draws", draws, 2)), self.setup.training
+        batches = self.engine.batches(training, chosen)
+        each = [self.points.unit_logliks(eta) for batch in batches for eta in self._drawn(training, batch)]
+        first = self.points.rows[self.points.starts[:-1]] if isinstance(self.points, Matched) else self.points.rows
+        table = pd.DataFrame(np.transpose(each), self.table.index[first]).iloc[np.argsort(first)]
+        return criterion_of(table, name, "one choice set" if self.model.choice_set else "one row", [])
+
+    def loo(self, draws: int = 1000) -> Criterion:
+        """How well each row, or each choice set, is predicted from the rest, which include its animal's other points.
+
+        A set is labelled by its first row. To leave out whole animals, use `cross_validate`.
+        """
+        return self._criterion("PSIS-LOO", draws)
+
+    def waic(self, draws: int = 1000) -> Criterion:
+        """As `loo`, by the widely applicable information criterion."""
+        return self._criterion("WAIC", draws)
 
     def diagnostics(self) -> pd.DataFrame:
         """Bulk ESS and rank R-hat of every quantity on which convergence is judged."""

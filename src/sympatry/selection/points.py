@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from sympatry.arrays import Floats, Ints
 from sympatry.selection import choice, logistic
@@ -52,6 +52,10 @@ class Points(ABC):
         """Each point's chance of being a used one."""
 
     @abstractmethod
+    def unit_logliks(self, eta: Floats) -> Floats:
+        """The unweighted log-likelihood of each row or set."""
+
+    @abstractmethod
     def of_animal(self, animal: int) -> "Points": ...
 
     @abstractmethod
@@ -86,6 +90,9 @@ class Independent(Points):
 
     def chances(self, eta: Floats) -> Floats:
         return np.asarray(expit(eta))
+
+    def unit_logliks(self, eta: Floats) -> Floats:
+        return np.asarray(log_expit(np.where(self.used == 1, eta, -eta)))
 
     def of_animal(self, animal: int) -> "Independent":
         return Independent(*self._fields(self._rows_of(animal)))
@@ -137,6 +144,9 @@ class Matched(Points):
 
     def loglik(self, eta: Floats) -> float:
         return choice.set_chances(eta, self.used, self.starts, np.empty(len(eta)))
+
+    def unit_logliks(self, eta: Floats) -> Floats:
+        return choice.set_logliks(eta, self.used, self.starts)
 
     def of_sets(self, chosen: Ints) -> "Matched":
         sizes = np.diff(self.starts)[chosen]

@@ -13,17 +13,21 @@ from scipy import special
 
 from sympatry.arguments import check_coverage, whole_number
 from sympatry.arrays import Floats
-from sympatry.data.columns import Columns, holds_numbers
 from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource
 from sympatry.errors import SympatryError, SympatryWarning, check_choice
 from sympatry.families import find_family
-from sympatry.formula import describe_columns
+from sympatry.formula import Design, Formula, describe_columns
 from sympatry.model.rows import Rows, total_offset
-from sympatry.results.base import Result, rows_of
+from sympatry.results.base import rows_of
+from sympatry.results.effects import along
+from sympatry.results.estimated import NORMAL_DRAWS
+from sympatry.results.regression import Regression
+from sympatry.results.scenarios import typical
 from sympatry.results.storage import Stored, used_columns
+from sympatry.results.uncertain import Linearised, Uncertain
 from sympatry.results.worm import worm_table
-from sympatry.selection import choice
+from sympatry.selection import choice, effects
 from sympatry.selection.animals import own_estimates
 from sympatry.selection.locations import Locations, read_animals, sort_into_sets
 
@@ -35,7 +39,7 @@ LIMITS = ["estimate", "lower", "upper"]
 _CURVE_POINTS = 60
 
 
-class SelectionResult(Result):
+class SelectionResult(Regression):
     beta: Floats
     covariance: Floats
 
@@ -61,6 +65,18 @@ class SelectionResult(Result):
         return self.locations.table
 
     @property
+    def formulas(self) -> list[Formula]:
+        return [self.model.parsed]
+
+    @property
+    def designs(self) -> list[Design]:
+        return [self.locations.design]
+
+    @property
+    def usual_rows(self) -> pd.DataFrame:
+        return self.table.iloc[np.flatnonzero(self.locations.used == 0)]
+
+    @property
     def likelihood(self) -> str:
         """Deviance and AIC compare only between fits for which this is the same."""
         weights, repeated = self.model.weights, len(self.points.rows) > len(self.table)
@@ -69,26 +85,37 @@ class SelectionResult(Result):
     def observed(self) -> pd.DataFrame:
         return pd.DataFrame({str(self.model.response): self.locations.used}, self.table.index)
 
-    def _rows(self, table: pd.DataFrame) -> Rows:
+    def rows_in(self, table: pd.DataFrame) -> Rows:
         covariates = self.locations.design.matrix(table)
         if self.relative and self.locations.intercept:
             covariates[:, 0] = 0  # it only reflects how many available points were drawn
         return Rows(covariates, total_offset(self.model.parsed, table), np.ones(len(table)), [])
 
-    def _log_w(self, rows: Rows, reference: Rows | None, coverage: float | None) -> Floats:
-        """log w, less that of the reference: one row of estimates, and with a coverage two of limits."""
+    def _linearised(self, rows: Rows, reference: Rows | None) -> Linearised:
         x = rows.covariates - (reference.covariates if reference else 0)
         estimate = x @ self.beta + rows.offset - (reference.offset if reference else 0)
-        if coverage is None:
-            return np.asarray(estimate[None])
-        se = np.sqrt(np.maximum((x @ self.covariance * x).sum(1), 0))
-        quantiles = special.stdtrit(self.degrees, (1 + coverage) / 2)
-        reach = (quantiles * (x != 0)).max(1, initial=0) * se
-        return np.array([estimate, estimate - reach, estimate + reach])
+        return Linearised(estimate[None], x[None], self.covariance, self.degrees[None, None])
+
+    def uncertain(self, rows: Rows, reference: Rows | None) -> Uncertain:
+        """log w, less that of the reference."""
+        return self._linearised(rows, reference)
+
+    def _log_w(self, rows: Rows, reference: Rows | None, coverage: float | None) -> Floats:
+        """The same as one row of estimates, and with a coverage two of limits."""
+        values = self._linearised(rows, reference)
+        return values.estimate if coverage is None else np.vstack([values.estimate, *values.limits(coverage)])
+
+    def coefficient_draws(self) -> Floats:
+        """(draws, terms), of the population."""
+        rng, se = np.random.default_rng(0), np.sqrt(self.covariance.diagonal())
+        scale = np.where(se > 0, se, 1)
+        sizes, axes = np.linalg.eigh(self.covariance / np.outer(scale, scale))
+        normal = rng.standard_normal((NORMAL_DRAWS, len(se))) * np.sqrt(np.maximum(sizes, 0)) @ axes.T
+        return np.asarray(self.beta + se * special.stdtrit(self.degrees, special.ndtr(normal)))
 
     def log_w(self, table: pd.DataFrame, population: bool = False) -> Floats:
         """For a census, the log odds of use. `population` leaves out the animals' own effects."""
-        rows = self._rows(table)
+        rows = self.rows_in(table)
         return np.asarray(self._log_w(replace(rows, units=[]) if population else rows, None, None)[0])
 
     def predict(
@@ -103,7 +130,7 @@ class SelectionResult(Result):
         check_choice("prediction of type", type, PREDICTIONS)
         check_coverage(interval)
         table = self.table if new is None else rows_of(new, self.table)
-        values = self._log_w(self._rows(table), None, interval)
+        values = self._log_w(self.rows_in(table), None, interval)
         if type == "choice":
             if self.model.choice_set is None or interval is not None:
                 raise SympatryError("type='choice' is for a model with choice_set=, and has no interval.")
@@ -124,16 +151,7 @@ class SelectionResult(Result):
     @cached_property
     def typical(self) -> dict[str, Any]:
         """Each covariate's mean over the available points; its commonest value if it is a factor or only 0 and 1."""
-        source, values = Columns(self.table), {}
-        for name in dict.fromkeys([*self.model.covariates, *self.model.parsed.fixed.columns]):
-            cells = source.cells(name)[self.locations.used == 0]
-            values[name] = cells.mean() if self.is_continuous(name) else cells.mode().iloc[0]
-        return values
-
-    def is_continuous(self, covariate: str) -> bool:
-        cells = Columns(self.table).cells(covariate)
-        coded = any(covariate in factor.columns for factor in self.locations.design.levels)
-        return holds_numbers(cells) and not coded and cells.nunique() > 2
+        return typical(self)
 
     def completed(self, habitat: Habitat | None) -> pd.DataFrame:
         """A table of habitats, in which the covariates that are not given are typical."""
@@ -174,19 +192,19 @@ class SelectionResult(Result):
                 raise SympatryError(f"The reference must be one habitat, or one for each of the {len(keys)}.")
             against = against.iloc[np.arange(len(keys)) % len(against)]
             animals = {name: keys[name].array for name in self.model.id_columns if name in keys and name not in against}
-            values = self._log_w(self._rows(keys), self._rows(against.assign(**animals)), interval)
+            values = self._log_w(self.rows_in(keys), self.rows_in(against.assign(**animals)), interval)
         return keys.assign(**dict(zip(LIMITS, values if log else _exponential(values), strict=True)))
 
     def curve(self, covariate: str) -> pd.DataFrame:
         """The population's log w along a covariate, less that of the typical available point, with 95 % limits."""
         check_choice("covariate", covariate, self.typical)
-        cells = Columns(self.table).cells(covariate)
-        if self.is_continuous(covariate):
-            values = np.linspace(cells.min(), cells.max(), _CURVE_POINTS).tolist()
-        else:
-            values = cells.drop_duplicates().sort_values().tolist()
+        values = along(self, covariate, _CURVE_POINTS)
         table = self.selection_strength({covariate: values}, log=True)
         return table[LIMITS].assign(covariate=covariate, value=values)[["covariate", "value", *LIMITS]]
+
+    gradient = effects.gradient
+    contrast = effects.contrast
+    partition = effects.partition
 
     @cached_property
     def _own_estimates(self) -> pd.DataFrame:

@@ -66,21 +66,21 @@ class BlockedFit(SURResult):
             rows = np.flatnonzero(factor.codes == code)
             yield self.blocks[name], rows, table.iloc[rows]
 
-    def _stacked(self, tabulate: Callable[[SURFit], pd.DataFrame]) -> pd.DataFrame:
+    def for_each_block(self, tabulate: Callable[[SURFit], pd.DataFrame]) -> pd.DataFrame:
         tables = {name: tabulate(fit) for name, fit in self.blocks.items()}
         return pd.concat(tables, names=["block"]).reset_index("block")
 
     def coefficients(self) -> pd.DataFrame:
-        return self._stacked(SURFit.coefficients).reset_index(drop=True)
+        return self.for_each_block(SURFit.coefficients).reset_index(drop=True)
 
     def parameters(self) -> pd.DataFrame:
-        return self._stacked(SURFit.parameters)
+        return self.for_each_block(SURFit.parameters)
 
     def goodness(self) -> pd.DataFrame:
-        return self._stacked(SURFit.goodness).reset_index(drop=True)
+        return self.for_each_block(SURFit.goodness).reset_index(drop=True)
 
     def system_statistics(self) -> pd.DataFrame:
-        return self._stacked(SURFit.system_statistics).reset_index(drop=True)
+        return self.for_each_block(SURFit.system_statistics).reset_index(drop=True)
 
     @property
     def loglik(self) -> float:

@@ -50,13 +50,15 @@ class Linear:
             return self.transform.moments(self.centre + shift, self.noise)[0]
         return self._on_scale(type).inverse(self.centre + shift)
 
-    def se(self, type: str, of: str) -> Floats:
-        transform = self._on_scale(type)
-        if of == "plot":
-            return np.sqrt(transform.moments(self.centre, self.noise + self.error)[2])
+    def slope(self, type: str) -> Floats:
+        """Of `value`, in `centre`."""
         # A sliver of variance lets the quadrature for unusual powers find the slope of a median too.
-        slope = transform.moments(self.centre, self.noise * (1 if type == "expected" else 1e-12))[1]
-        return np.asarray(np.abs(slope) * np.sqrt(self.error + self.correction_error(type) ** 2))
+        return self._on_scale(type).moments(self.centre, self.noise * (1 if type == "expected" else 1e-12))[1]
+
+    def se(self, type: str, of: str) -> Floats:
+        if of == "plot":
+            return np.sqrt(self._on_scale(type).moments(self.centre, self.noise + self.error)[2])
+        return np.asarray(np.abs(self.slope(type)) * np.sqrt(self.error + self.correction_error(type) ** 2))
 
     def limits(self, type: str, of: str, level: float) -> Floats:
         """Found on the scale of the equation, where errors are symmetric, and carried back."""

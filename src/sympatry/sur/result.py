@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,14 @@ from sympatry.data.survey import Survey
 from sympatry.data.tables import TableSource, as_names
 from sympatry.errors import SympatryWarning, check_choice
 from sympatry.families import find_family
-from sympatry.results.base import Result, rows_of
+from sympatry.formula import Design, Formula
+from sympatry.results.base import rows_of
+from sympatry.results.effects import contrasts, curves
 from sympatry.results.moran import moran_table
+from sympatry.results.regression import Regression
+from sympatry.results.scenarios import At
 from sympatry.results.storage import Stored, used_columns
+from sympatry.sur import effects
 from sympatry.sur.estimation import METHODS
 from sympatry.sur.maps import write_map
 from sympatry.sur.prediction import TARGETS, TYPES, Linear, linear_predictions
@@ -37,7 +43,7 @@ def _request(type: str, of: str) -> tuple[str, str]:
     return ("expected", "plot") if type == "observation" else (type, of)
 
 
-class SURResult(Result):
+class SURResult(Regression):
     def __init__(self, model: "SUR", table: pd.DataFrame, estimator: str) -> None:
         self.model, self._table, self.estimator = model, table, estimator
         self.method, self.family = METHODS[estimator], find_family("gaussian")
@@ -67,9 +73,27 @@ class SURResult(Result):
     @property
     def covariates(self) -> list[str]:
         """The columns or bands that a prediction needs."""
-        equations = [equation for fit in self.blocks.values() for equation in fit.system.equations]
-        names = [name for equation in equations for name in equation.formula.columns]
-        return list(dict.fromkeys([*names, *filter(None, [self.model.by])]))
+        return list(dict.fromkeys([*(name for one in self.formulas for name in one.columns), *self.block_columns]))
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [equation.formula for fit in self.blocks.values() for equation in fit.system.equations]
+
+    @property
+    def designs(self) -> list[Design]:
+        return [design for fit in self.blocks.values() for design in fit.system.designs]
+
+    @property
+    def block_columns(self) -> list[str]:
+        return [self.model.by] if self.model.by else []
+
+    @property
+    def size_columns(self) -> list[str]:
+        return [self.model.weights] if self.model.weights else []
+
+    def for_each_block(self, tabulate: "Callable[[SURFit], pd.DataFrame]") -> pd.DataFrame:
+        """The systems' tables as one."""
+        return tabulate(self.blocks[""])
 
     def _gather(self, table: pd.DataFrame, compute: "Callable[[SURFit, pd.DataFrame], Any]", layers: int = 1) -> Floats:
         """Layers by rows by responses, from each system's responses by layers by rows."""
@@ -163,6 +187,40 @@ class SURResult(Result):
         area: of one cell, or the column that holds it. For rasters it defaults to the cell's size in hectares.
         """
         return stand_totals(self, cells, stand, area)
+
+    def gradient(
+        self,
+        covariate: str | None = None,
+        second: str | None = None,
+        *,
+        type: str = "expected",
+        others: str = "mean",
+        at: At = None,
+        points: int | None = None,
+    ) -> pd.DataFrame:
+        """Every response's `predict`, with its 95 % interval, over the range or the levels of one or two covariates.
+
+        The arguments and columns are those of a `Model`'s gradient. The column of blocks counts as a covariate.
+        """
+        return curves(self, partial(effects.predicted, self), covariate, second, type, others, at, points)
+
+    def contrast(
+        self,
+        factor: str | None = None,
+        second: str | None = None,
+        *,
+        type: str = "expected",
+        reference: At = None,
+        at: At = None,
+    ) -> pd.DataFrame:
+        """Each level of a factor, or each block, less its reference; with a second factor, the differences of those.
+
+        The arguments and columns are those of a `Model`'s contrast, but it is on each response's own scale unless
+        type="link".
+        """
+        return contrasts(self, partial(effects.predicted, self), factor, second, type, reference, at)
+
+    partition = effects.partition
 
     def refit(self, rows: Ints) -> "SURResult":
         return self.model.estimated(self.table.iloc[rows], self.estimator)
