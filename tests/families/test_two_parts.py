@@ -242,7 +242,8 @@ def test_a_term_is_tested_in_both_parts_of_a_hurdle():
         ("~ x", {"family": "occupancy"}, "goes with visits="),
         ("~ x", {"family": "binomial", "detection": "~ wind"}, "goes with visits="),
         ("~ x", {"family": "gamma", "presence": "~ w"}, "second formula of a hurdle"),
-        ("~ x", {"family": {"sp0": "hurdle_gamma", "*": "poisson"}}, "cannot be mixed"),
+        ("~ x", {"family": {"sp0": "occupancy", "*": "poisson"}}, "cannot be mixed"),
+        ("~ x", {"family": {f"sp{j}": "binomial" for j in range(3)} | {"*": "hurdle_gamma"}}, "names every species"),
         ("sp0 ~ x + (1 | zone)", {"family": "hurdle_gamma"}, "share nothing"),
     ],
 )

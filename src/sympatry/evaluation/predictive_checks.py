@@ -10,7 +10,7 @@ from sympatry.arrays import Floats, Mask
 from sympatry.errors import SympatryError
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
-from sympatry.results.prediction import Predictor
+from sympatry.results.predictor import Predictor
 from sympatry.results.simulation import replicates
 from sympatry.results.targets import find_target
 

@@ -158,20 +158,23 @@ class HurdleBeta(Hurdle):
 
 
 @dataclass(frozen=True)
-class HurdleLaw(Law):
+class TwoPartLaw(Law):
     """Eta is the amount's. Given that, the predictor of presence is normal, because random terms act on both."""
 
-    family: Hurdle
     level: Floats
     slope: Floats
     """The mean of that normal is `level + slope * eta`."""
     spread: Floats
     """Its variance."""
 
-    def take(self, species: slice | Ints) -> "HurdleLaw":
-        return replace(
-            self, **{name: getattr(self, name)[:, species] for name in ("theta", "level", "slope", "spread")}
-        )
+    def take(self, species: slice | Ints) -> "TwoPartLaw":
+        own = {name: getattr(self, name)[:, species] for name in ("level", "slope", "spread")}
+        return replace(self, **vars(super().take(species)) | own)
+
+
+@dataclass(frozen=True)
+class HurdleLaw(TwoPartLaw):
+    family: Hurdle
 
     @property
     def _amount(self) -> Law:

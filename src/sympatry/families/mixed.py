@@ -20,7 +20,7 @@ class _VariousLinks(Link):
     mean = predictor  # type: ignore[assignment]
 
 
-def _of(values: Floats, species: Ints) -> Floats:
+def of_species(values: Floats, species: Ints) -> Floats:
     return values.take(species, axis=-2) if values.ndim > 1 and values.shape[-2] > 1 else values
 
 
@@ -55,11 +55,11 @@ class Mixed(Family):
         return self.families
 
     def take(self, species: slice | Ints) -> Family:
-        return Mixed([self.families[j] for j in np.arange(len(self.families))[species]])
+        return type(self)([self.families[j] for j in np.arange(len(self.families))[species]])
 
     def adapted(self, y: Floats) -> Family:
         adapted = {family: family.adapted(y[species]) for family, species in self.members.items()}
-        return Mixed([adapted[family] for family in self.families])
+        return type(self)([adapted[family] for family in self.families])
 
     def _converted(self, method: str, theta: Floats) -> Floats:
         result = np.zeros(theta.shape)
@@ -86,8 +86,11 @@ class Mixed(Family):
         kernels = {family: family.kernel(part) for family, _, part in self._parts(data)}
         return [kernels[family] for family in self.families]
 
+    def _tables_of(self, member: Family, data: Responses) -> Tables:
+        return member.kernel_tables(data)
+
     def kernel_tables(self, data: Responses) -> Tables:
-        parts = [(species, family.kernel_tables(part)) for family, species, part in self._parts(data)]
+        parts = [(species, self._tables_of(family, part)) for family, species, part in self._parts(data)]
         y, weight, extra = (_side_by_side([(species, tables[k]) for species, tables in parts]) for k in range(3))
         return y, weight, extra
 
@@ -126,7 +129,11 @@ class Mixed(Family):
         result = np.empty((3, *shape) if method == "slopes" else shape)
         for family, species in self.members.items():
             own = theta.take(species, axis=-3)[..., : family.size]
-            arguments = *(_of(table, species) for table in tables), own, *(_of(table, species) for table in later)
+            arguments = (
+                *(of_species(table, species) for table in tables),
+                own,
+                *(of_species(table, species) for table in later),
+            )
             result[..., species, :] = getattr(family, method)(*first, *arguments)
         return result
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sympatry.arrays import Floats
+from sympatry.arrays import Floats, Mask
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing
 from sympatry.formula import Design, RandomTerm, check_rank
@@ -117,6 +117,23 @@ class CommunitySetup:
         """The latent terms whose number of factors is to be chosen."""
         return [term.label for term in self.model.parsed.random if term.loadings == "latent" and not term.rank]
 
+    @cached_property
+    def applies(self) -> Mask:
+        """(species, terms). Among hurdles, a species of another family has no use for the terms of presence."""
+        applies = np.ones((len(self.species), len(self.terms)), bool)
+        if isinstance(self.columns, HurdleColumns):
+            applies[~self.responses.hurdles, self.columns.own] = False
+        return applies
+
+    @property
+    def idle_effects(self) -> int:
+        """How many of the species' own coefficients and loadings act on no observation, for that reason."""
+        if self.applies.all():
+            return 0
+        others, own = ~self.responses.hurdles, self.community.own[: len(self.terms)]
+        loadings = sum(level.rank * (1 + level.quadratic) for level in self.community.latent_levels)
+        return int((~self.applies & own).sum() + others.sum() * loadings)
+
     @property
     def _predictor_columns(self) -> list[str]:
         local = [name for names in self.columns.local_names(self.survey.sites) for name in names]
@@ -187,4 +204,5 @@ class CommunitySetup:
             own_lattice=own,
             signal_by_column=model.phylogeny == "per_covariate",
             spare_factors=bool(self.open_terms),
+            idle=None if self.applies.all() else ~self.applies[:, : self.specific],
         )

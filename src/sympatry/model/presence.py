@@ -64,9 +64,9 @@ class HurdleColumns(CovariateColumns):
 
 
 def stacked(rows: Rows) -> Rows:
-    """The amount's rows and then the presence's, as one."""
-    other = rows.presence
-    assert other is not None
+    """The amount's rows and then any presence's, as one."""
+    if (other := rows.presence) is None:
+        return rows
     twice = replace(rows, presence=None)[np.tile(np.arange(len(rows.offset)), 2)]
     return replace(
         twice,

@@ -10,8 +10,8 @@ from sympatry.arrays import Floats, Mask
 from sympatry.data.columns import Columns
 from sympatry.data.survey import Survey
 from sympatry.errors import SympatryError, listing, suggestion
-from sympatry.families import Family, Mixed, Responses
-from sympatry.families.hurdle import Hurdle
+from sympatry.families import Family, Responses
+from sympatry.families.mixed_hurdles import Hurdles, hurdles_in, mixture
 from sympatry.families.occupancy import Occupancy
 from sympatry.model.checks import check_trials, check_values, shares_of
 from sympatry.model.observations import Observations
@@ -56,7 +56,10 @@ class SpeciesTable:
         self.model, self.species = model, survey.species.columns.tolist()
         family: Family = model.law
         if isinstance(model.family, Mapping):
-            family = Mixed([model.laws[name] for name in _for_each("family", model.family, self.species)])
+            family = mixture([model.laws[name] for name in _for_each("family", model.family, self.species)])
+            if model.law.has_parts and not family.has_parts:
+                raise SympatryError("family= gives '*' a hurdle, but names every species. Leave '*' out.")
+        self.hurdles = hurdles_in(family, len(self.species))
         families = family.each(len(self.species))
         self.counted = np.array([member.has_trials for member in families])
         self.measured = np.array([member.has_units for member in families])
@@ -122,13 +125,16 @@ class SpeciesTable:
         return np.asarray((self.layout.agreed(log_units[:, None] * in_units) * in_units).sum(1))
 
     def presence_levels(self) -> Floats:
-        assert isinstance(self.family, Hurdle)
-        return self.family.presence_level(Responses.of(self.family, self.y, None, None))
+        """Of the species that have a hurdle."""
+        assert isinstance(self.family, Hurdles)
+        return self.family.presence_level(Responses.of(self.family, self.y, None, None))[self.hurdles]
 
     def stack(self, observations: Observations, offset: Floats, presence_offset: Floats) -> Floats:
         """The offset of a hurdle's two parts. Both start from one eta, halfway between what each would choose."""
         amounts, theta = observations.start
-        observations.start = (amounts + self.presence_levels()) / 2, theta
+        eta = amounts.copy()
+        eta[self.hurdles] = (amounts[self.hurdles] + self.presence_levels()) / 2
+        observations.start = eta, theta
         return np.concatenate([offset, presence_offset])
 
     def observations(self, offset: Floats, centres: Floats, units: Floats) -> tuple[Observations, Floats]:

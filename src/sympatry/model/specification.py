@@ -8,7 +8,7 @@ from typing import Any
 
 from sympatry.errors import SympatryError, listing, suggestion
 from sympatry.families import Family, Mixed, find_families
-from sympatry.families.hurdle import Hurdle
+from sympatry.families.mixed_hurdles import Hurdles, mixture
 from sympatry.formula import Formula, Terms, parse_formula
 from sympatry.model.community_priors import COMMUNITY_PRIORS
 
@@ -75,9 +75,9 @@ class Specification:
             )
 
     def _check_parts(self) -> None:
-        hurdle, occupancy = isinstance(self.law, Hurdle), self.law.name == "occupancy"
-        if isinstance(self.law, Mixed) and (names := [name for name, law in self.laws.items() if law.has_parts]):
-            raise SympatryError(f"{listing(names)} cannot be mixed with other families. Give it as the one family.")
+        hurdle, occupancy = isinstance(self.law, Hurdles), self.law.name == "occupancy"
+        if isinstance(self.law, Mixed) and "occupancy" in self.laws:
+            raise SympatryError("'occupancy' cannot be mixed with other families. Give it as the one family.")
         if self.presence is not None and not hurdle:
             raise SympatryError("presence= is the second formula of a hurdle, such as family='hurdle_gamma'.")
         if occupancy != isinstance(self.visits, str) or (self.detection is not None and not occupancy):
@@ -128,7 +128,7 @@ class Specification:
     @cached_property
     def law(self) -> Family:
         """With a family for each species, one of each kind; a setup has them in the order of its species."""
-        return Mixed(list(self.laws.values())) if isinstance(self.family, Mapping) else next(iter(self.laws.values()))
+        return mixture(list(self.laws.values())) if isinstance(self.family, Mapping) else next(iter(self.laws.values()))
 
     @cached_property
     def trait_terms(self) -> Terms:

@@ -87,7 +87,8 @@ class Additive(Modelled):
             return False
         with np.errstate(all="ignore"):
             chances = law.presence(np.full((1, len(self.responses), len(self.table)), -8.0))
-        return self.family.has_parts or bool((chances < 1 - 1e-9).any(2).all())
+        parts = np.array([family.has_parts for family in law.family.each(len(self.responses))])
+        return bool(((chances < 1 - 1e-9).any(2) | parts).all())
 
     def can_forget(self, position: int) -> bool:
         """Whether `Rows.as_new` gives the term's fitted units the law that they would have without their own rows."""

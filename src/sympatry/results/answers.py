@@ -17,12 +17,13 @@ from sympatry.results import (
     term_test,
 )
 from sympatry.results.additive import Additive
+from sympatry.results.predictor import Predictor
 from sympatry.results.targets import find_target
 
 
 class Answers(Additive):
     def held_out(self, table: pd.DataFrame, given: pd.DataFrame | None = None) -> pd.DataFrame:
-        predictor = prediction.Predictor(self, find_target(self, "species", "expected"))
+        predictor = Predictor(self, find_target(self, "species", "expected"))
         return prediction.predicted(predictor, prediction.Request.read(self, table, None, given), None, 1)
 
     predict = prediction.predict

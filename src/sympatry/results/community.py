@@ -17,12 +17,12 @@ from sympatry.formula import Design, RandomTerm, describe_columns, parse_formula
 from sympatry.model.community_setup import CommunitySetup
 from sympatry.model.rows import Rows
 from sympatry.model.specification import Specification
-from sympatry.results import two_parts
+from sympatry.results import hurdles, two_parts
 from sympatry.results.answers import CommunityAnswers
 from sympatry.results.community_fields import field_names
 from sympatry.results.community_structure import CommunityStructure
 from sympatry.results.community_terms import Effect, term_effect
-from sympatry.results.prediction import NEW_EXCESS
+from sympatry.results.predictor import NEW_EXCESS
 from sympatry.results.storage import Labelled, Stored, unlabelled, used_columns
 from sympatry.results.stored_neighbours import with_neighbours
 
@@ -145,8 +145,8 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
         if rows.visits:
             return OccupancyLaw.of(law, *rows.visits)
         if not rows.presence:
-            return two_parts.StackedLaw(law.family, law.theta, law.trials) if self.family.has_parts else law
-        return two_parts.hurdle_law(
+            return hurdles.StackedLaw(law.family, law.theta, law.trials) if self.family.has_parts else law
+        return hurdles.hurdle_law(
             law, rows, self.central_moments if draws is None else partial(self.linear_predictor, draws=draws)
         )
 
@@ -212,6 +212,10 @@ class CommunityResult(CommunityStructure, CommunityAnswers):
                 eta += mean
             variance = variance + effect.variance()
         return eta, variance
+
+    def coefficients(self) -> pd.DataFrame:
+        table = super().coefficients()
+        return table if self.setup.applies.all() else table[self.setup.applies.ravel()].reset_index(drop=True)
 
     def community_effects(self) -> pd.DataFrame:
         """Each term's mean effect: over the population of species with pooling, over these species without."""

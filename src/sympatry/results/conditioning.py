@@ -15,17 +15,19 @@ from sympatry.engines.mcmc.runner import Draws
 from sympatry.families.base import Cells
 from sympatry.families.kernel import CURVATURE, DENSITY
 from sympatry.families.law import Law
+from sympatry.model.presence import stacked
 from sympatry.model.rows import Rows
 from sympatry.numerics.compiling import compiled
 from sympatry.numerics.elementary import exp
 from sympatry.numerics.quadrature import normal_rule
 from sympatry.results.additive import Additive
 from sympatry.results.community_terms import Effect
+from sympatry.results.hurdles import StackedLaw, halves, joint_law, observed_parts, unstacked
 from sympatry.results.unimodal import searched
 from sympatry.results.unknowns import TINY, Unknowns
 
 _MOST_STEPS, _NEAR = 50, 0.3  # Newton's steps end when all are under this many posterior sds
-_LONGEST_MOVE = 0.2
+_LONGEST_MOVE, _LEAST_KEPT = 0.2, 1e-9
 CACHED_CELLS = 2**15
 """The cells of a batch whose dozen tables stay in the cache."""
 _NODES, _WIDEST_SDS = (3, 5, 9, 15), (0.5, 1.5)
@@ -50,10 +52,12 @@ class Belief:
     eta: Floats
     variance: Floats
     """With `eta`: each cell's normal law, given all observed cells but itself."""
+    law: Law
+    """Given that eta. A hurdle's has learnt of its presences too."""
     evidence: Floats | None
     """(draws, rows): summed over linked rows, the log density of their observed cells."""
-    drawn: Floats | None
-    """A joint draw of eta, given all observed cells."""
+    drawn: tuple[Floats, Law] | None
+    """A joint draw of eta, given all observed cells, with the law that goes with it."""
 
 
 @compiled
@@ -80,6 +84,28 @@ def _tilted(cells: Cells, eta: Floats, sd: Floats, slope: Floats, bend: Floats, 
     return middle.reshape(eta.shape), sums.reshape(3, *eta.shape)
 
 
+def _swapped(table: Floats) -> Floats:
+    """Each cell of a hurdle's stacked table in the place of its other part."""
+    return np.roll(table, table.shape[-1] // 2, axis=-1)
+
+
+def _without_pair(
+    mean: Floats, variance: Floats, summed: Floats, precision: Floats, pull: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The means, variances and covariance of a hurdle's two x, with the stand-ins of both taken out.
+
+    `summed` is the variance of their sum.
+    """
+    covariance, kept = (summed - variance - _swapped(variance)) / 2, 1 - precision * variance
+    across, rest = covariance * _swapped(precision), mean - variance * pull - covariance * _swapped(pull)
+    determinant = np.maximum(kept * _swapped(kept) - across * _swapped(across), _LEAST_KEPT)
+    return (
+        (_swapped(kept) * rest + across * _swapped(rest)) / determinant,
+        np.maximum(_swapped(kept) * variance + across * covariance, TINY) / determinant,
+        covariance / determinant,
+    )
+
+
 class Conditioning:
     """Conditions on `y` (species, rows), which is NaN where unobserved. Each batch starts where the last ended.
 
@@ -87,7 +113,9 @@ class Conditioning:
     """
 
     def __init__(self, result: Additive, rows: Rows, y: Floats, scoring: bool = False) -> None:
-        self.result, self.rows, self.scoring = result, rows, scoring
+        self.result, self.rows, self.scoring, self.count = result, stacked(rows), scoring, len(rows.offset)
+        if rows.presence:  # each part tells of the unit's values through its own loadings
+            y = np.hstack(observed_parts(result.setup.family, y))
         self.seen: Mask = ~np.isnan(y)
         self.y = y
         self.new = [bool((units < 0).any()) for units in rows.units]
@@ -99,11 +127,15 @@ class Conditioning:
         law, effects = result.law(rows, draws), result.term_effects(rows, draws)
         fixed = result.fixed_effect(rows, draws) + rows.offset
         if not any(self.new):
-            eta = fixed + sum(effect.mean() for effect in effects)
-            return Belief(eta, np.zeros((1, 1, 1)), np.nansum(law.log_density(self.y, eta), 1), eta)
+            eta: Floats = fixed + sum(effect.mean() for effect in effects)
+            evidence, (eta, law) = np.nansum(law.log_density(self.y, eta), 1), unstacked(eta, law)
+            return Belief(eta, np.zeros((1, 1, 1)), law, self._by_row(evidence), (eta, law))
         system = self.system = self.system or Unknowns(effects, self.new, len(self.y))
         with np.errstate(all="ignore"):
             return self._propagate(system, law, effects, fixed, rng)
+
+    def _by_row(self, evidence: Floats) -> Floats:
+        return np.asarray(evidence.reshape(len(evidence), -1, self.count).sum(1))
 
     def _propagate(
         self, system: Unknowns, law: Law, effects: list[Effect], fixed: Floats, rng: np.random.Generator | None
@@ -154,10 +186,15 @@ class Conditioning:
             if found and sum(self.new) == 1:  # the points count every peak, where they can
                 ((_, by_points),) = found.values()
                 evidence = np.where(np.isnan(by_points), evidence, by_points)
-            return Belief(base + mean, variance, evidence, None)
-        kept = np.maximum(1 - precision * variance, 1e-9)
+            return Belief(base + mean, variance, law, self._by_row(evidence), None)
         drawn = None
         if rng is not None:
             noise = system.factor.colour(rng.standard_normal(system.means.shape))
-            drawn = base + mean + system.moved(slopes, noise)
-        return Belief(base + (mean - pull * variance) / kept, variance / kept, None, drawn)
+            drawn = unstacked(base + mean + system.moved(slopes, noise), law)
+        if not isinstance(law, StackedLaw):
+            kept = np.maximum(1 - precision * variance, _LEAST_KEPT)
+            return Belief(base + (mean - pull * variance) / kept, variance / kept, law, None, drawn)
+        summed = system.variance([slope + _swapped(slope) for slope in slopes])
+        mean, variance, covariance = _without_pair(mean, variance, summed, precision, pull)
+        amount, presence = zip(halves(base + mean), halves(variance), strict=True)
+        return Belief(*amount, joint_law(law.once, amount, presence, halves(covariance)[0]), None, drawn)

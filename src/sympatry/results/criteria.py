@@ -11,7 +11,6 @@ from sympatry.arguments import whole_number
 from sympatry.arrays import Floats, Ints
 from sympatry.errors import SympatryError, SympatryWarning, listing
 from sympatry.formula import Units
-from sympatry.model.presence import stacked
 from sympatry.numerics.pareto import smoothed_log_weights
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
@@ -99,15 +98,12 @@ def log_likelihoods(result: Additive, by: str | None, draws: int) -> tuple[pd.Da
     units = units_by(result.table, by)
     positions = _integrated(result, units.index, by)
     rows, y = result.setup.training.as_new(*positions), result.observed().to_numpy(float).T
-    count = len(rows.offset)
-    if rows.presence:  # each part then tells of the unit's values through its own loadings
-        rows, y = stacked(rows), np.hstack([np.where(y > 0, y, np.nan), np.sign(y)])
     condition, chosen = Conditioning(result, rows, y, scoring=True), result.some_draws(whole_number("draws", draws, 2))
     with one_blas_thread():
         by_row = np.concatenate([condition(batch).evidence for batch in result.batches(rows, chosen, CACHED_CELLS)])
-    table = pd.DataFrame(by_row.reshape(len(by_row), -1, count).sum(1).T).groupby(units.index).sum(skipna=False)
+    table = pd.DataFrame(by_row.T).groupby(units.index).sum(skipna=False)
     table.index = pd.Index(units.labels, name=by)
-    observed = np.bincount(units.index, condition.seen[:, -count:].any(0)) > 0
+    observed = np.bincount(units.index, ~np.isnan(y).all(0)) > 0
     return table[observed], [result.random[k].label for k in positions]
 
 

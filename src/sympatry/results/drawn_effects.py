@@ -7,7 +7,7 @@ import pandas as pd
 
 from sympatry.results.additive import Additive
 from sympatry.results.effects import contrasts, curves
-from sympatry.results.prediction import Predictor
+from sympatry.results.predictor import Predictor
 from sympatry.results.scenarios import At, read_rows
 from sympatry.results.targets import find_target
 from sympatry.results.uncertain import Drawn

@@ -24,7 +24,8 @@ from sympatry.results.community_terms import Effect
 from sympatry.results.hierarchy_terms import one_response_effect
 from sympatry.results.hypotheses import holds
 from sympatry.results.modelled import COLUMNS
-from sympatry.results.prediction import Predictor, Request
+from sympatry.results.prediction import Request
+from sympatry.results.predictor import Predictor
 from sympatry.results.storage import Labelled, Stored, used_columns
 from sympatry.results.stored_neighbours import with_neighbours
 from sympatry.results.targets import find_target

@@ -72,7 +72,7 @@ def variances(result: Additive, groups: Groups = None, presence: bool = False) -
             mean, values[number, batch] = _moments(effect)
             level[batch] += mean
     if presence:
-        values[-1] = result.setup.family.binary.link.variance
+        values[-1] = [one.link.variance for one in result.setup.family.binary.each(beta.shape[1])]
     else:
         values[-1] = _noise(result, draws, level, values[:-1].sum(0))
     return names, np.moveaxis(values, 0, 2)
@@ -95,7 +95,10 @@ def partition(
         raise SympatryError("presence=True is for the first part of a hurdle. Leave it out.")
     with one_blas_thread():
         names, values = variances(result, groups, presence)
-    return share_table(result.responses, names, values, residual, average)
+    if not presence:
+        return share_table(result.responses, names, values, residual, average)
+    hurdles = result.setup.responses.hurdles
+    return share_table(np.array(result.responses)[hurdles].tolist(), names, values[:, hurdles], residual, average)
 
 
 def trait_shares(result: Additive) -> pd.DataFrame:
@@ -122,4 +125,5 @@ def trait_shares(result: Additive) -> pd.DataFrame:
     together = [sums[..., len(names) :].sum(2, keepdims=True)] * bool(root.any())
     total, explained = np.concatenate([sums[..., : len(names)], *together], axis=2)
     shares = np.clip(1 - (1 - explained / np.maximum(total, 1e-300)) * (species - 1) / spare, 0, 1)
-    return pd.DataFrame({"term": names + ["all terms"] * len(together), **value_columns(shares)})
+    table = pd.DataFrame({"term": names + ["all terms"] * len(together), **value_columns(shares)})
+    return table.drop(np.flatnonzero(~setup.applies.all(0))).reset_index(drop=True)

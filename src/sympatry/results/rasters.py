@@ -12,7 +12,8 @@ from sympatry.arguments import check_coverage
 from sympatry.data.rasters import File, RasterSource, open_rasters
 from sympatry.errors import SympatryError, SympatryWarning, check_choice, listing
 from sympatry.results.additive import Additive
-from sympatry.results.prediction import Predictor, Request, predicted
+from sympatry.results.prediction import Request, predicted
+from sympatry.results.predictor import Predictor
 from sympatry.results.scenarios import At, beyond_range, checked, needed, new_table, predictable
 from sympatry.results.targets import find_target
 

@@ -29,6 +29,7 @@ def relative_effects(result: Additive, centre: str = "median") -> pd.DataFrame:
     own = [
         c for c, name in enumerate(result.labels["specific_term"]) if name not in ("Intercept", "presence(Intercept)")
     ]
+    own = [c for c in own if result.setup.applies[:, c].all()]
     if not own:
         raise SympatryError(
             "Relative effects need a covariate with an effect for each species. Add one to the formula."

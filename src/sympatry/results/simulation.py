@@ -9,16 +9,18 @@ import pandas as pd
 from sympatry.arguments import check_coverage, whole_number
 from sympatry.arrays import Floats, Ints
 from sympatry.errors import SympatryError
+from sympatry.model.presence import stacked
 from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
 from sympatry.results.associations import species_positions
 from sympatry.results.community_terms import Effect
-from sympatry.results.prediction import Request, drawn_with_law
+from sympatry.results.hurdles import unstacked
+from sympatry.results.prediction import Request
+from sympatry.results.predictor import drawn_with_law
 from sympatry.results.scenarios import At, New
 from sympatry.results.summaries import limits
 from sympatry.results.targets import find_target
-from sympatry.results.two_parts import plain_laws
 
 _DRAWS, _REPEATS, _MOST_WORK = 250, 64, 2**24
 
@@ -79,19 +81,15 @@ def cooccurrence(
     # A mean over many rows and draws needs few repeats, but each draw of one row needs them all.
     work = len(rows.offset) * len(result.responses) * len(draws["beta"])
     repeats = 1 if not unknown else _REPEATS * 4 if interval else int(np.clip(_MOST_WORK // work, 2, _REPEATS))
-    pairs, together = np.zeros((len(chosen), len(chosen))), []
+    pairs, together, both = np.zeros((len(chosen), len(chosen))), [], stacked(rows)
     with one_blas_thread():
         for batch in result.batches(rows, draws):
-            # Only a hurdle's presence part bears on presence, and it does so as a binomial.
-            law, part = result.law(rows, batch).take(chosen), rows.presence or rows
-            law, effects = (
-                plain_laws(law, np.zeros(1))[1][0] if rows.presence else law,
-                result.term_effects(part, batch),
-            )
-            fixed, total = result.fixed_effect(part, batch)[:, chosen] + part.offset, np.zeros(1)
+            law, effects = result.law(both, batch).take(chosen), result.term_effects(both, batch)
+            fixed, total = result.fixed_effect(both, batch)[:, chosen] + both.offset, np.zeros(1)
             effects = [_of_species(effect, chosen) for effect in effects]
             for _ in range(repeats):
-                chances = law.presence(fixed + sum(effect.draw(rng, len(chosen)) for effect in effects))
+                eta, given = unstacked(fixed + sum(effect.draw(rng, len(chosen)) for effect in effects), law)
+                chances = given.presence(eta)
                 if species is None:
                     flat = chances.swapaxes(0, 1).reshape(len(chosen), -1)
                     pairs += flat @ flat.T + np.diag((flat * (1 - flat)).sum(1))

@@ -26,9 +26,9 @@ from sympatry.parallel import run_each
 from sympatry.results.additive import Additive
 from sympatry.results.criteria import nested, units_by
 from sympatry.results.fixed_terms import FixedTerms
+from sympatry.results.hurdles import observed_parts, plain_laws
 from sympatry.results.residuals import one_predictor
 from sympatry.results.shares import basis_of, left_of
-from sympatry.results.two_parts import plain_laws
 from sympatry.results.working_regression import flipped_statistics, working_fit
 
 _ENOUGH, _FEWEST, _BLOCKS = 10, 6, 16  # clusters. With five, no p-value could be below 1/16.
@@ -141,8 +141,9 @@ def _parts(result: Additive, term: str) -> tuple[list[str], list[_Part]]:
     law, level = result.law(rows), np.median(start, axis=1, keepdims=True) + rows.offset
     halves = [(rows, law, y, level)]
     if rows.presence:
-        (amounts, presences), offset = plain_laws(law, y), rows.presence.offset
-        halves = [(rows, *amounts, level), (rows.presence, *presences, 0 * level + offset - offset.mean())]
+        levels = level, 0 * level + rows.presence.offset - rows.presence.offset.mean()
+        seen = observed_parts(result.setup.family, y)
+        halves = list(zip((rows, rows.presence), plain_laws(law), seen, levels, strict=True))
     names, known, parts = list[str](), list[str](), []
     for presence, (own, law, y, level) in enumerate(halves):
         terms, ordinated = result.fixed_terms(bool(presence)), own.covariates[:, :0]

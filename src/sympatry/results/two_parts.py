@@ -1,7 +1,4 @@
-"""Results of the families that have a second formula: hurdles, and occupancy with detection."""
-
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+"""The chance that a site is occupied, as against that of a detection there."""
 
 import numpy as np
 import pandas as pd
@@ -10,57 +7,9 @@ from sympatry.arguments import check_coverage
 from sympatry.arrays import Floats
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.errors import SympatryError
-from sympatry.families import Law
-from sympatry.families.base import ONE
-from sympatry.families.hurdle import Hurdle, HurdleLaw
-from sympatry.model.rows import Rows
 from sympatry.results.additive import Additive
 from sympatry.results.scenarios import At, New, covariates, new_table, read_rows, typical
 from sympatry.results.summaries import limits
-
-
-def hurdle_law(law: Law, rows: Rows, moments: Callable[[Rows], tuple[Floats, Floats]]) -> HurdleLaw:
-    """`moments` gives the mean and variance of eta. Those of the two parts' average tell how the parts covary."""
-    other = rows.presence
-    assert isinstance(law.family, Hurdle)
-    assert other is not None
-    level, spread = moments(other)
-    if not spread.any():
-        return HurdleLaw(law.family, law.theta, ONE, level, np.zeros(level.shape[:2])[..., None], 0 * level[..., :1])
-    halfway = replace(
-        rows,
-        covariates=(rows.covariates + other.covariates) / 2,
-        slopes=[(a + b) / 2 for a, b in zip(rows.slopes, other.slopes, strict=True)],
-        local=None if rows.local is None else rows.local / 2,
-    )
-    mean, variance = moments(rows)
-    covariance = 2 * moments(halfway)[1] - (variance + spread) / 2
-    slope = covariance / (variance + 1e-9 * spread + 1e-300) * np.ones_like(level[..., :1])
-    return HurdleLaw(
-        law.family, law.theta, ONE, level - slope * mean, slope, np.maximum(spread - slope * covariance, 0)
-    )
-
-
-def plain_laws(law: Law, y: Floats) -> list[tuple[Law, Floats]]:
-    """A hurdle's amounts and presences, each with what was observed of it."""
-    assert isinstance(law.family, Hurdle)
-    amounts, presences = Law(law.family.amount, law.theta, ONE), Law(law.family.binary, law.theta[..., :0], ONE)
-    return [(amounts, np.where(y > 0, y, np.nan)), (presences, np.sign(y))]
-
-
-@dataclass(frozen=True)
-class StackedLaw(Law):
-    """Of a hurdle's amounts and then its presences, side by side in the last axis."""
-
-    def _halves(self, method: str, y: Floats, eta: Floats) -> Floats:
-        parts = zip(plain_laws(self, y), np.split(y, 2, axis=-1), np.split(eta, 2, axis=-1), strict=True)
-        return np.concatenate([getattr(law, method)(own, at) for (law, _), own, at in parts], axis=-1)
-
-    def log_density(self, y: Floats, eta: Floats) -> Floats:
-        return self._halves("log_density", y, eta)
-
-    def slopes(self, y: Floats, eta: Floats) -> Floats:
-        return self._halves("slopes", y, eta)
 
 
 def occupancy(result: Additive, new: New = None, interval: float | None = None, *, at: At = None) -> pd.DataFrame:
