@@ -95,7 +95,7 @@ def on_users_scale(setup: CommunitySetup, working: Draws) -> Draws:
         typical[..., selected] = effects[..., selected].mean(-2)
         named["community"] = scale.coefficients(typical)
     else:
-        named["community"] = named["beta"].mean(-2)
+        named["community"] = named["beta"].mean(-2, where=setup.applies)
     effects = effects if scale.unit == 1 else scale.unit * effects
     named |= _random_values(setup, working, effects) | ({"included": working["included"]} if community.selected else {})
     parameters: list[Floats] = [np.abs(effects[..., 0, plain_shared(community)])]
@@ -195,10 +195,13 @@ def tabulated(
             np.linalg.norm(estimates["beta"][1][:, community.selected_columns], axis=0) / community.species
         )
     else:
-        counted = finite if finite.any() else ~finite
-        point["community"], shares = point["beta"][counted].mean(0), scale.multiples * counted / counted.sum()
-        together = np.tensordot(shares, information.loadings, 1)
-        se = _sd(np.tensordot(shares**2, information.within, 1) + together @ together.T, change)
+        se = np.zeros(len(change))
+        for among in np.unique(setup.applies, axis=1).T:
+            counted, terms = among & finite if (among & finite).any() else among, (among == setup.applies.T).all(1)
+            shares = scale.multiples * counted / counted.sum()
+            together = np.tensordot(shares, information.loadings, 1)
+            point["community"][terms] = point["beta"][counted].mean(0)[terms]
+            se[terms] = _sd(np.tensordot(shares**2, information.within, 1) + together @ together.T, change[terms])
     estimates["community"] = wald(point["community"], se)
 
     shared = plain_shared(community)

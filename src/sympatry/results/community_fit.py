@@ -46,7 +46,7 @@ class CommunityFit(CommunityResult, Estimated):
     def __init__(self, model: Specification, setup: CommunitySetup, method: str, optimum: Optimum) -> None:
         self.describe(model, setup)
         self.method, self.optimum, self.converged = method, optimum, optimum.converged
-        self.parameter_count = parameter_count(setup.community)
+        self.parameter_count = parameter_count(setup.community) - (0 if model.pooling else setup.idle_effects)
         self._jacobian = -float((~np.isnan(setup.y)).sum(0) @ np.log(setup.scale.units))
         self.bound = optimum.bound + self._jacobian
         """The maximised lower bound on the log-likelihood."""
@@ -68,7 +68,8 @@ class CommunityFit(CommunityResult, Estimated):
             covariance = fit.information.species_covariance() if averaged is None else averaged
             if setup.community.selected:
                 working |= {"effects": state.effects, "included": fit._inclusion.chances}
-            finite = np.einsum("jcc->jc", covariance)[:, : setup.specific].max(1) < _UNBOUNDED_SE**2
+            variances = np.einsum("jcc->jc", covariance)[:, : len(setup.terms)] * setup.applies
+            finite = variances[:, : setup.specific].max(1) < _UNBOUNDED_SE**2
             fit.estimates = tabulated(setup, fit.information, working, covariance, finite)
             if setup.community.selected:
                 fit.estimates["included"] = wald(fit._inclusion.chances, 0 * fit._inclusion.chances)
