@@ -55,6 +55,8 @@ class Community:
     """Whether each coefficient has its own rho. The coefficients are then independent."""
     spare_factors: bool = False
     """Whether there are more factors than needed, for a shrinkage prior to empty."""
+    idle: Mask | None = None
+    """(species, specific): the coefficients of presence of species without a hurdle, which act on no observation."""
 
     @property
     def species(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Laws
-from sympatry.engines.mcmc import unimodal
+from sympatry.engines.mcmc import idle, unimodal
 from sympatry.engines.mcmc.dispersion import Dispersion
 from sympatry.engines.mcmc.factors import Resistance, local_precisions, rescale, wishart
 from sympatry.engines.mcmc.groundwork import Groundwork
@@ -244,6 +244,8 @@ class CommunityChain:
                 weighted = laws.correlations[number].solve(deviations)
             scatter = deviations.T @ weighted + np.diag(community.spread_scales[columns])
             laws.precision[columns[:, None], columns] = wishart(self.rng, scatter, len(columns) + 1 + len(deviations))
+        if community.idle is not None and not signal:
+            idle.redraw(self.rng, laws, self.effects, community.idle)
 
     def step(self, rate: float) -> None:
         """One iteration. `rate` is how fast step sizes adapt, and zero after warm-up."""
