@@ -11,11 +11,24 @@ from sympatry.arrays import Floats, Ints
 from sympatry.model.lattice import Lattice
 
 
+def bend_mixtures(varying: Floats | None) -> Floats:
+    """(blocks of bends, blocks of linear columns): where each bend acts, as a mixture of one and `varying`.
+
+    Quadratic factors vary only by the part of a hurdle. Each part has bends of its own, so that both stay positive.
+    """
+    return np.ones((1, 1)) if varying is None else np.array([[1.0, -1.0], [0.0, 1.0]])
+
+
+def bend_weights(varying: Floats | None) -> Floats:
+    """(blocks of bends, rows or 1)"""
+    return np.ones((1, 1)) if varying is None else bend_mixtures(varying) @ np.r_[np.ones_like(varying), varying]
+
+
 def with_features(factors: Floats, varying: Floats | None, quadratic: bool) -> Floats:
     """From (..., factors, rows) to the design's (..., columns, rows)."""
-    if quadratic:
-        return np.concatenate([factors, -(factors**2)], axis=-2)
-    return factors if varying is None else np.concatenate([factors, *(factors * x for x in varying)], axis=-2)
+    further = [] if varying is None else [factors * x for x in varying]
+    further += [-(factors**2) * weight for weight in bend_weights(varying)] if quadratic else []
+    return np.concatenate([factors, *further], axis=-2) if further else factors
 
 
 @dataclass(frozen=True)
@@ -23,7 +36,7 @@ class Level:
     """Scores for units, each unit being a set of rows. They are standard normal unless they lie on a lattice.
 
     The level's first columns are the scores. With `varying` (covariates, rows), their products with each covariate
-    follow; if `quadratic`, minus their squares, on which the loadings are positive.
+    follow; then if `quadratic` minus their squares, on which the loadings are positive, once for each part of a hurdle.
     """
 
     index: Ints
@@ -49,7 +62,7 @@ class Level:
     @cached_property
     def bends(self) -> slice:
         """The quadratic columns."""
-        return slice(self.linear.stop, self.linear.stop + self.rank * self.quadratic)
+        return slice(self.linear.stop, self.linear.stop + self.rank * self.copies * self.quadratic)
 
     @cached_property
     def columns(self) -> slice:
@@ -77,31 +90,38 @@ class Level:
         """(columns, rows): their values, or their means under normal scores."""
         features = with_features(scores.T.take(self.index, axis=1), self.varying, self.quadratic)
         if self.quadratic and covariance is not None:
-            features[self.rank :] -= np.einsum("ghh->hg", covariance).take(self.index, axis=1)
+            variances = np.einsum("ghh->hg", covariance).take(self.index, axis=1)
+            features[self.rank * self.copies :] -= np.concatenate([variances * w for w in bend_weights(self.varying)])
         return features
 
     def multiples(self, scores: Floats) -> Floats:
         """(rows, blocks of columns, factors): the slope of each column in its own factor."""
-        multiples = np.ones((len(self.index), self.copies + self.quadratic, self.rank))
+        multiples = np.ones((len(self.index), self.copies * (1 + self.quadratic), self.rank))
+        if self.varying is not None:
+            multiples[:, 1 : self.copies] = self.varying.T[..., None]
         if self.quadratic:
-            multiples[:, 1] = -2 * scores[self.index]
-        elif self.varying is not None:
-            multiples[:, 1:] = self.varying.T[..., None]
+            multiples[:, self.copies :] = -2 * scores[self.index, None] * bend_weights(self.varying).T[..., None]
         return multiples
+
+    def of_bends(self, by_block: Floats, axis: int = 1) -> Floats:
+        """From values for the last blocks of columns along an axis, those of the bend that acts in each row."""
+        bends = np.moveaxis(by_block, axis, 1)[:, -self.copies :]
+        return np.asarray(np.einsum("ia...,ai->i...", bends, bend_weights(self.varying)))
 
     def feature_covariance(self, scores: Floats, covariance: Floats) -> Floats:
         """(rows, columns, columns)"""
         by_row, multiples = covariance[self.index], self.multiples(scores)
         blocks = multiples[:, :, :, None, None] * by_row[:, None, :, None] * multiples[:, None, None]
         if self.quadratic:
-            blocks[:, 1, :, 1] += 2 * by_row**2
+            weights, bends = bend_weights(self.varying), slice(self.copies, None)
+            blocks[:, bends, :, bends] += np.einsum("ai,bi,ihk->iahbk", weights, weights, 2 * by_row**2)
         return blocks.reshape(len(by_row), multiples[0].size, -1)
 
     def expanded(self, matrix: Floats) -> Floats:
         """What multiplies all loadings when a matrix multiplies the first. If quadratic, it may not mix factors."""
         if not self.has_features:
             return matrix
-        return np.asarray(block_diag(*[matrix] * self.copies, *[matrix**2] * self.quadratic))
+        return np.asarray(block_diag(*[matrix] * self.copies, *[matrix**2] * self.copies * self.quadratic))
 
     def axes(self, loadings: Floats, turning: bool = True) -> Floats:
         """The turn to principal axes, each pointing along its skew. Quadratic axes stay where they are."""

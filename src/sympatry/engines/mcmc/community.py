@@ -222,7 +222,7 @@ class CommunityChain:
         if self.community.shrinkage and self.community.shrinkage.learnt and not level.shared:
             self.log_tau[level.start + factor] -= 2 * log_size
         if level.quadratic:
-            self.log_tau[level.bends.start + factor] -= 4 * log_size
+            self.log_tau[level.bends][factor :: level.rank] -= 4 * log_size
 
     def mix(self, level: Level, scatters: Floats, units: int, stiffness: Floats) -> Floats:
         """Change a level's basis at random. Returns the matrix by which each unit's scores must be multiplied."""

@@ -156,7 +156,8 @@ class Resistance(NamedTuple):
         law = self.degrees * log_size + self.scatter[factor, factor] * np.expm1(-2 * log_size) / 2
         if self.log_bend_tau is not None:  # bends grow as the square, and their tau follows
             shape, rate = self.bend_prior
-            law += 4 * shape * log_size + rate * np.exp(self.log_bend_tau[factor]) * np.expm1(-4 * log_size)
+            taus = np.exp(self.log_bend_tau[factor :: len(self.log_tau)])
+            law += (4 * shape * log_size + rate * taus * np.expm1(-4 * log_size)).sum()
         return float(_scale_gain(self.loadings, factor, log_size, self.log_tau, self.prior) - law)
 
     def mixer(self, rng: np.random.Generator, scatters: Floats, units: int, stiffness: Floats) -> Floats:

@@ -34,7 +34,10 @@ def _constants(community: Community) -> dict[int, tuple[Floats, Floats]]:
     for position, level in enumerate(community.levels):
         if level.quadratic and constant.any():
             direction, ones = level.mimics(np.ones((community.rows, 1)))
-            found |= {position: (constant, ones[:, 0] / direction[0, 0])} if direction.size else {}
+            constants = np.tile(constant, (level.copies, 1))
+            if level.varying is not None:  # a hurdle's columns of presence are zero in the amounts' rows
+                constants[1, :plain] *= ~community.covariates[:plain, level.varying[0] == 0].any(1)
+            found |= {position: (constants, ones[:, 0] / direction[0, 0])} if direction.size else {}
     return found
 
 

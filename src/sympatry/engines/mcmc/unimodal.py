@@ -11,7 +11,7 @@ from sympatry.arrays import Floats
 from sympatry.engines.mcmc.hamiltonian import NormalPrior, Target, accept
 from sympatry.families.kernel import DENSITY
 from sympatry.model.community_priors import CommunityPrior
-from sympatry.model.level import Level
+from sympatry.model.level import Level, bend_mixtures
 
 if TYPE_CHECKING:
     from sympatry.engines.mcmc.community import CommunityChain
@@ -53,14 +53,16 @@ def recentre(
 ) -> Floats:
     """The amounts to add to all scores of each factor. The effects change in place, so that the optima follow.
 
-    `constant` is the mixture of columns that is one. `forces` are the scores' prior precision and pull along it.
+    `constant` has the mixtures of columns that are one, and one in a hurdle's presences alone. `forces` are the scores'
+    prior precision and pull along the first.
     """
     amounts, log_prior = np.zeros(level.rank), prior.log_density(effects).sum()
     for factor in np.tile(np.arange(level.rank), _TRIES):
-        (precision, pull), first, second = forces[:, factor], level.start + factor, level.bends.start + factor
+        (precision, pull), own = forces[:, factor], slice(factor, None, level.rank)
         step, trial = rng.normal(0, 1.5 / np.sqrt(precision + len(effects))), effects.copy()
-        trial -= np.outer(step * effects[:, first] + step**2 * effects[:, second], constant)
-        trial[:, first] += 2 * step * effects[:, second]
+        bends = effects[:, level.bends][:, own] @ bend_mixtures(level.varying)
+        trial -= (step * effects[:, level.linear][:, own] + step**2 * bends) @ constant
+        trial[:, level.linear][:, own] += 2 * step * bends
         value = prior.log_density(trial).sum()
         if value - log_prior - step * (pull + precision * (amounts[factor] + step / 2)) > -rng.standard_exponential():
             effects[:], log_prior = trial, value

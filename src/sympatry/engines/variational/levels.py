@@ -33,8 +33,9 @@ def _in_scores(community: Community, now: Expectation, position: int) -> Derivat
     if not level.quadratic:
         return Derivatives(level.total(by_row), *[level.total(bend)] * 2)
     covariance = now.state.score_covariance[position][level.index]
-    by_row += 2 * np.einsum("ihk,ikh->ih", half[:, 1], covariance)
-    bend += 4 * curvature[:, 1, :, 1] * covariance + 2 * gradient[:, 1, None] * np.eye(level.rank)
+    by_row += 2 * np.einsum("ihk,ikh->ih", level.of_bends(half), covariance)
+    bend += 4 * level.of_bends(level.of_bends(curvature), 2) * covariance
+    bend += 2 * level.of_bends(gradient)[:, None] * np.eye(level.rank)
     values, axes = np.linalg.eigh(np.nan_to_num(level.total(bend)))
     floored = axes * np.maximum(values, -0.3 * (level.lattice is None))[:, None] @ axes.swapaxes(1, 2)
     return Derivatives(level.total(by_row), floored, floored)
@@ -121,8 +122,9 @@ def _resistance(community: Community, state: State, population: Population, leve
     blocks = population.precision[level.linear, level.linear].reshape(level.copies, level.rank, level.copies, -1)
     scatter = community.prior.loading_scale * np.einsum("ahak->hk", blocks)
     if level.quadratic:  # the bends scale as the square, which is taken to first order
-        scatter = scatter + 2 * community.prior.loading_scale * population.precision[level.bends, level.bends]
-    return scatter, EXTRA_SPECIES * (level.copies + 2 * level.quadratic)
+        bends = population.precision[level.bends, level.bends].reshape(blocks.shape)
+        scatter = scatter + 2 * community.prior.loading_scale * np.einsum("ahak->hk", bends)
+    return scatter, EXTRA_SPECIES * level.copies * (1 + 2 * level.quadratic)
 
 
 def _symmetric_root(matrix: Floats) -> Floats:

@@ -170,6 +170,7 @@ class SecondDerivatives:
         if level.quadratic and self.observed:
             slopes = Expectation(self.integrator, self.state, rows=True).for_rows().gradient
             bends = slopes[:, np.arange(level.bends.start, level.bends.stop) - len(community.covariates)]
+            bends = level.of_bends(bends.reshape(len(bends), -1, level.rank))
             blocks += 2 * level.total(bends)[:, None] * np.eye(level.rank)
         return blocks
 
