@@ -193,11 +193,15 @@ def follow(chain):
         chain.set_scores(following.position, following.move(chain, chain.scores[-1], density.sum(), 0))
 
 
-def largest_z(kind, formula, replicates=700, survey=None, alone=None, **options):
+def largest_z(kind, formula, replicates=700, survey=None, alone=None, two_parts=False, **options):
     survey = survey or simulate(kind, rows=12, species=4, groups=4).survey
     if options.get("phylogeny"):
         survey = sy.read_survey(survey.species, survey.sites, survey.traits, TREE)
     community = CommunitySetup(sy.Model(formula, **KINDS[kind], **options), survey).community
+    if two_parts:  # a hurdle's columns and doubled rows, but with one family in all of them
+        stacked = CommunitySetup(sy.Model(formula, f"hurdle_{kind}", **options), survey).community
+        plain = community.observations
+        community = replace(stacked, observations=Observations(plain.family, np.tile(plain.y, 2)))
     # Narrower than the default, so that most simulated tables are neither all zero nor astronomical.
     prior = replace(community.prior, mean_sd=0.4, theta_sd=0.5, loading_sd=0.6, theta_spread=(4.0, 1.0))
     prior = replace(prior, log_sd_sd=0.5, bend_precision=(3.0, 0.2))
@@ -309,6 +313,10 @@ TERMS = [
 @pytest.mark.parametrize(("kind", "terms", "options"), TERMS)
 def test_each_term_is_calibrated(kind, terms, options):
     assert largest_z(kind, f"~ x + {terms}", 500, small_landscape(kind), **options) < LIMIT
+
+
+def test_quadratic_factors_with_bends_for_each_part_are_calibrated():
+    assert largest_z("poisson", "~ x + latent(2, quadratic=TRUE)", 500, two_parts=True) < LIMIT
 
 
 JOURNEYS = "~ x + latent(2, by=gp(east, north)) + latent(1, by=car(plot)) + shared(1 | year) + latent(1, varying=x)"

@@ -90,8 +90,6 @@ class Specification:
                 "A hurdle's random terms act on both its parts, which suits a species table. For one response the "
                 "parts share nothing, so fit I(y > 0) as 'binomial', and the rows above zero apart."
             )
-        if hurdle and any(term.quadratic for term in self.parsed.random):
-            raise SympatryError("A hurdle's two parts cannot share quadratic factors. Use 'tweedie' or 'ordered_beta'.")
 
     @cached_property
     def parsed(self) -> Formula:

@@ -10,9 +10,15 @@ from sympatry.results.community import CommunityResult
 _REACH = 1.3  # times the farthest site; an optimum beyond this is only a trend over the sites
 
 
-def optima(result: CommunityResult, term: str | None = None, axis: str = "axis1", ax: Axes | None = None) -> Axes:
+def optima(
+    result: CommunityResult,
+    term: str | None = None,
+    axis: str = "axis1",
+    presence: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
     """Each species' optimum on one axis with its 95 % interval, and a band of one tolerance to each side."""
-    table = result.optima(term)
+    table = result.optima(term, presence)
     check_choice("axis", axis, table["axis"].unique().tolist())
     peaks, widths = (table[(table["axis"] == axis) & (table["quantity"] == name)] for name in ("optimum", "tolerance"))
     table = peaks.assign(tolerance=widths["estimate"].to_numpy()).sort_values("estimate")

@@ -39,7 +39,7 @@ def _latent(result: "CommunityResult", draws: Draws, term: str | None, at: At) -
         effect = effect if result.random[position].on else replace(effect, values=0 * effect.values)
         parts.append(effect.slopes(np.zeros(1))[..., 0])
         if effect.quadratic:
-            parts.append(np.sqrt(2) * effect.loadings[..., effect.factors :])
+            parts.append(np.sqrt(2) * effect.bends()[..., 0])
     return np.concatenate(parts, axis=2)
 
 

@@ -1,5 +1,6 @@
 """Tables of what a community's special terms estimate: group effects, ordination on covariates, optima, selection."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from sympatry.arrays import Floats
 from sympatry.errors import SympatryError, suggestion
 from sympatry.results.community_fields import canonical_slopes, nodes_of
+from sympatry.results.hurdles import part_of
 from sympatry.results.sampled import summarise
 
 if TYPE_CHECKING:
@@ -79,20 +81,23 @@ class CommunityStructure:
         slopes = canonical_slopes(lattice, result.parameter_draws()[f"nodes_{position}"]) @ turns
         return _table(slopes, term=result.labels[f"covariate_{position}"], axis=axes)
 
-    def optima(self, term: str | None = None) -> pd.DataFrame:
+    def optima(self, term: str | None = None, presence: bool = False) -> pd.DataFrame:
         """Where on each axis of a quadratic ordination each species peaks, and its tolerance, in sds of the scores.
 
-        Both are ratios with long tails, so the estimate is the median of the draws.
+        Both are ratios with long tails, so the estimate is the median of the draws. A hurdle's are of its amounts,
+        or with `presence` of its presences.
         """
         result, draws = self._result, self._result.parameter_draws()
         quadratic = [k for k in result.factors if result.setup.random[k].quadratic]
         position = self._only(term, quadratic, "latent term with quadratic=TRUE")
         turns, axes = self._turns(position)
-        bends = np.maximum(draws[f"further_{position}"] @ turns**2, 1e-12)
-        values = np.stack(
-            [draws["loadings"][..., result.factors[position]] @ turns / (2 * bends), (2 * bends) ** -0.5], 3
-        )
-        return _table(values, robust=True, response=result.setup.species, axis=axes, quantity=["optimum", "tolerance"])
+        rows, species = part_of(result, presence)
+        effect = result.term_effects(rows[:1], draws)[position]
+        effect = replace(effect, values=0 * effect.values, sds=np.ones_like(effect.sds))
+        bends = np.maximum(effect.bends()[..., 0] @ turns**2, 1e-12)
+        values = np.stack([effect.slopes(np.zeros(1))[..., 0] @ turns / (2 * bends), (2 * bends) ** -0.5], 3)
+        names = [result.responses[j] for j in species]
+        return _table(values[:, species], robust=True, response=names, axis=axes, quantity=["optimum", "tolerance"])
 
     def factor_shares(self) -> pd.DataFrame:
         """Each principal axis's share of its latent term's variance, summed over species."""

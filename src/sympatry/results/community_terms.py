@@ -7,7 +7,7 @@ import numpy as np
 from sympatry.arrays import Floats, Ints
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.model.community_setup import CommunitySetup
-from sympatry.model.level import with_features
+from sympatry.model.level import bend_weights, with_features
 from sympatry.model.rows import Rows
 from sympatry.results.community_fields import field_values, nodes_of, own_values
 
@@ -35,7 +35,7 @@ class Effect:
     varying: Floats | None = None
     """(covariates, rows): each multiplies the factors to make further columns."""
     quadratic: bool = False
-    """Whether the further columns are minus the factors' squares."""
+    """Whether the last columns are minus the factors' squares."""
     own_mean: Floats = field(default_factory=_nothing)
     own_variance: Floats = field(default_factory=_nothing)
     """Of a part that is independent between species."""
@@ -53,22 +53,30 @@ class Effect:
             return self.own_mean
         return np.asarray(self.loadings @ self.columns(self.values + self.sds * z))
 
+    @property
+    def _by_block(self) -> Floats:
+        return self.loadings.reshape(*self.loadings.shape[:2], -1, self.factors).swapaxes(2, 3)
+
+    def bends(self) -> Floats:
+        """The loadings on minus the squares: (draws, species, factors, rows or 1)."""
+        weights = bend_weights(self.varying)
+        return np.asarray(self._by_block[..., -len(weights) :] @ weights)
+
     def slopes(self, z: Floats) -> Floats:
         """The derivative of `at`: (draws, species or 1, factors, rows)."""
         rank = self.factors
         slopes = self.loadings[:, :, :rank, None]
+        if self.varying is not None:
+            slopes = slopes + self._by_block[..., 1 : 1 + len(self.varying)] @ self.varying
         if self.quadratic:
-            slopes = slopes - 2 * self.loadings[:, :, rank:, None] * (self.values + self.sds * z)[:, None]
-        elif self.varying is not None:
-            further = self.loadings[:, :, rank:].reshape(*self.loadings.shape[:2], -1, rank)
-            slopes = slopes + further.swapaxes(2, 3) @ self.varying
+            slopes = slopes - 2 * self.bends() * (self.values + self.sds * z)[:, None]
         return np.asarray(slopes * self.sds[:, None])
 
     def mean(self) -> Floats:
         if self.factors and not self.quadratic and not self.values.any():
             return _nothing()
         mean = self.at(np.zeros(1))
-        return mean - self.loadings[:, :, self.factors :] @ self.sds**2 if self.quadratic else mean
+        return mean - (self.bends() * self.sds[:, None] ** 2).sum(2) if self.quadratic else mean
 
     def variance(self) -> Floats:
         if not self.sds.any():
@@ -78,7 +86,7 @@ class Effect:
             return np.asarray(self.loadings**2 @ (self.sds[..., :1] if alike else self.sds) ** 2)
         variance = (self.slopes(np.zeros(1)) ** 2).sum(2)
         if self.quadratic:
-            variance += 2 * self.loadings[:, :, self.factors :] ** 2 @ self.sds**4
+            variance += 2 * ((self.bends() * self.sds[:, None] ** 2) ** 2).sum(2)
         return np.asarray(variance)
 
     def draw(self, rng: np.random.Generator, species: int) -> Floats:

@@ -5,15 +5,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sympatry.arrays import Floats
+from sympatry.arrays import Floats, Ints
+from sympatry.errors import SympatryError
 from sympatry.families import Law
 from sympatry.families.base import ONE
 from sympatry.families.hurdle import Hurdle, HurdleLaw, TwoPartLaw
 from sympatry.families.mixed_hurdles import Hurdles, MixedHurdleLaw, MixedHurdles, hurdles_in
 from sympatry.model.rows import Rows
+from sympatry.results.additive import Additive
 
 Moments = tuple[Floats, Floats]
 """The mean and variance of eta."""
+
+
+def part_of(result: Additive, presence: bool) -> tuple[Rows, Ints]:
+    """The fitted rows as a hurdle's presences or its amounts read them, and the responses that have that part."""
+    rows = result.setup.training
+    if not presence:
+        return rows, np.arange(len(result.responses))
+    if rows.presence is None:
+        raise SympatryError("presence=True is for the first part of a hurdle. Leave it out.")
+    return rows.presence, np.flatnonzero(result.setup.responses.hurdles)
 
 
 def halves(stacked: Floats) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ from sympatry.model.rows import Rows
 from sympatry.numerics.threads import one_blas_thread
 from sympatry.results.additive import Additive
 from sympatry.results.community_terms import Effect
+from sympatry.results.hurdles import part_of
 from sympatry.results.shares import (
     RESIDUAL,
     Groups,
@@ -91,14 +92,10 @@ def partition(
     average: True gives the mean shares over the responses.
     presence: True partitions a hurdle's presences, and not its amounts.
     """
-    if presence and not result.setup.training.presence:
-        raise SympatryError("presence=True is for the first part of a hurdle. Leave it out.")
+    species = part_of(result, presence)[1]
     with one_blas_thread():
         names, values = variances(result, groups, presence)
-    if not presence:
-        return share_table(result.responses, names, values, residual, average)
-    hurdles = result.setup.responses.hurdles
-    return share_table(np.array(result.responses)[hurdles].tolist(), names, values[:, hurdles], residual, average)
+    return share_table([result.responses[j] for j in species], names, values[:, species], residual, average)
 
 
 def trait_shares(result: Additive) -> pd.DataFrame:

@@ -105,11 +105,9 @@ class Predictor:
         result, target, rng = self.result, self.target, rng or np.random.default_rng(0)
         mean, drawn = _Mean(target, rows, result.law(rows)), []
         for batch in result.batches(rows, result.some_draws(unimodal.DRAWS)):
-            values, eta = unimodal.over_points(result, target, rows, batch, y, rng)
+            values, eta, law = unimodal.over_points(result, target, rows, batch, y, rng)
             mean.add_values(values)
-            drawn.append(
-                target.observed(result.law(rows, batch).draw(rng, eta)) if target.type == "observation" else values
-            )
+            drawn.append(target.observed(law.draw(rng, eta)) if target.type == "observation" else values)
         if target.type == "observation" and y is None:  # simulated data sets need no points, so all draws can serve
             pairs = (drawn_with_law(result, rows, batch, rng) for batch in result.batches(rows, result.some_draws()))
             drawn = [target.observed(law.draw(rng, eta)) for eta, law in pairs]

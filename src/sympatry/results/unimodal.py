@@ -9,10 +9,12 @@ from scipy import sparse, special
 from sympatry.arrays import Floats
 from sympatry.engines.mcmc.runner import Draws
 from sympatry.families import Law
+from sympatry.families.hurdle import TwoPartLaw
 from sympatry.model.rows import Rows
 from sympatry.numerics.quadrature import normal_rule
 from sympatry.results.additive import Additive
 from sympatry.results.community_terms import Effect
+from sympatry.results.hurdles import Moments, hurdle_law
 from sympatry.results.targets import Target
 
 DRAWS = 100
@@ -35,9 +37,9 @@ def points(factors: int) -> tuple[Floats, Floats]:
 
 
 def at_points(effects: list[Effect], z: Floats) -> Floats:
-    """The sum of the terms' parts of eta, at one point for all their factors."""
-    parts = np.split(z, np.cumsum([effect.factors for effect in effects])[:-1])
-    return np.asarray(sum(effect.at(own[:, None]) for effect, own in zip(effects, parts, strict=True)))
+    """The sum of the terms' parts of eta, where all their factors are z: (..., factors, rows or 1)."""
+    parts = np.split(z, np.cumsum([effect.factors for effect in effects])[:-1], axis=-2)
+    return np.asarray(sum(effect.at(own) for effect, own in zip(effects, parts, strict=True)))
 
 
 def searched(effect: Effect, law: Law, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
@@ -66,30 +68,48 @@ def _log_densities(law: Law, y: Floats, eta: Floats, variance: Floats) -> Floats
 
 def over_points(
     result: Additive, target: Target, rows: Rows, draws: Draws, y: Floats | None, rng: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Expected values (draws, species, rows), each given the other cells of `y`; and a draw of eta, given them all.
+) -> tuple[Floats, Floats, Law]:
+    """Expected values (draws, species, rows), each given the rest of `y`; and given all, a drawn eta and its law.
 
     Given cells inform the quadratic terms alone. To them, the other terms' new units are noise of each cell's own.
     """
-    positions, law = curved_terms(result, rows), result.law(rows, draws)
-    effects = [effect for k, effect in enumerate(result.term_effects(rows, draws)) if k in positions]
-    eta, variance = result.linear_predictor(rows, draws)
-    eta, variance = eta - sum(one.mean() for one in effects), variance - sum(one.variance() for one in effects)
+    positions = curved_terms(result, rows)
+
+    def curved(part: Rows) -> list[Effect]:
+        return [effect for k, effect in enumerate(result.term_effects(part, draws)) if k in positions]
+
+    def rest(part: Rows) -> Moments:
+        (eta, variance), own = result.linear_predictor(part, draws), curved(part)
+        variance = variance - sum(one.variance() for one in own)
+        return eta - sum(one.mean() for one in own), np.where(variance > 1e-9, variance, 0)
+
+    effects, of_presence = curved(rows), curved(rows.presence) if rows.presence else []
+    law = result.law(rows, draws)
+    law = hurdle_law(law, rows, rest) if rows.presence else law
     others = replace(rows, units=[np.abs(units) if k in positions else units for k, units in enumerate(rows.units)])
-    eta, variance = target.moments(result, others, eta, np.where(variance > 1e-9, variance, 0))
+    eta, variance = target.moments(result, others, *rest(rows))
     units = np.unique([one.units for one in effects], axis=1, return_inverse=True)[1].ravel()
     order, starts = np.argsort(units, kind="stable"), np.flatnonzero(np.diff(np.sort(units), prepend=-1))
-    mean, mass, best, drawn = np.zeros(1), np.full(1, -np.inf), np.full(1, -np.inf), eta
-    for z, prior in zip(*points(sum(one.factors for one in effects)), strict=True):
+    tried, priors = points(sum(one.factors for one in effects))
+
+    def at(z: Floats) -> tuple[Floats, Law]:
+        added = at_points(effects, z)
+        if not isinstance(law, TwoPartLaw):
+            return eta + added, law
+        return eta + added, replace(law, level=law.level + at_points(of_presence, z) - law.slope * added)
+
+    mean, mass, best, chosen = np.zeros(1), np.full(1, -np.inf), np.full(1, -np.inf), np.zeros(1, int)
+    for number, (z, prior) in enumerate(zip(tried, priors, strict=True)):
         cells: Floats = np.zeros(1)
-        here, by_unit = eta + at_points(effects, z), np.full((len(eta), 1, len(starts)), prior)
+        (here, given), by_unit = at(z[:, None]), np.full((len(eta), 1, len(starts)), prior)
         if y is not None:
-            cells = _log_densities(law, y, here, variance)
+            cells = _log_densities(given, y, here, variance)
             by_unit += np.add.reduceat(cells.sum(1, keepdims=True)[..., order], starts, axis=2)
         weight = by_unit[..., units] - cells
         mass = np.logaddexp(mass, weight)
-        mean = mean + np.exp(weight - mass) * (target.expected(law, here, variance) - mean)
+        mean = mean + np.exp(weight - mass) * (target.expected(given, here, variance) - mean)
         # The largest log weight plus Gumbel noise picks a point in proportion to its weight.
-        key = (by_unit + rng.gumbel(size=by_unit.shape))[..., units]
-        best, drawn = np.maximum(best, key), np.where(key > best, here, drawn)
-    return mean, drawn + np.sqrt(variance) * rng.standard_normal(eta.shape)
+        key = (by_unit + rng.gumbel(size=by_unit.shape))[:, 0, units]
+        best, chosen = np.maximum(best, key), np.where(key > best, number, chosen)
+    drawn, given = at(tried[chosen].swapaxes(1, 2))
+    return mean, drawn + np.sqrt(variance) * rng.standard_normal(eta.shape), given
