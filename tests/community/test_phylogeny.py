@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import optimize, stats
 from simulation import KINDS, grid, law, random_tree
 
 import sympatry as sy
@@ -104,16 +104,49 @@ def test_a_gaussian_fit_is_the_dense_normal_model():
     def prior(rho):
         return np.kron(rho * correlation + (1 - rho) * np.eye(30), spread)
 
-    def evidence(rho):
-        return stats.multivariate_normal(design @ mean, design @ prior(rho) @ design.T + noise).logpdf(y)
+    def merit(rho):
+        """With the community's means integrated out, and the weak prior."""
+        covariance = design @ (prior(rho) + np.kron(np.ones((30, 30)), 100 * np.eye(2))) @ design.T + noise
+        return stats.multivariate_normal(design @ mean, covariance).logpdf(y) + np.log(rho * (1 - rho)) / 2
 
     rho = parameters["rho"]
     assert fit.converged
-    assert evidence(rho) > max(evidence(rho - 0.01), evidence(rho + 0.01))
+    assert merit(rho) > max(merit(rho - 0.01), merit(rho + 0.01))
     gain = prior(rho) @ design.T @ np.linalg.inv(design @ prior(rho) @ design.T + noise)
     np.testing.assert_allclose(fit.coefficients()["estimate"], mean + gain @ (y - design @ mean), atol=2e-3)
     errors = np.sqrt((prior(rho) - gain @ design @ prior(rho)).diagonal())
     np.testing.assert_allclose(fit.coefficients()["se"], errors, rtol=0.06)  # ours allow for the mean's error too
+
+
+@pytest.mark.parametrize("rho", [0.0, 0.5, 0.95])
+def test_the_interval_of_the_signal_is_that_of_the_dense_restricted_likelihood(rho):
+    """Large counts measure each species' level all but exactly."""
+    rng = np.random.default_rng(1)
+    text, correlation = random_tree(rng, 60)
+    levels = np.linalg.cholesky(rho * correlation + (1 - rho) * np.eye(60)) @ rng.normal(size=60)
+    counts = pd.DataFrame(rng.poisson(np.exp(levels), (3000, 60)), columns=names(60)).rename_axis("site")
+    fit = sy.Model("~ 1", "poisson").fit(sy.read_survey(counts, tree=text))
+
+    def profile(rho):
+        def loss(log_variance):
+            variance = np.exp(log_variance)
+            covariance = variance * (rho * correlation + (1 - rho) * np.eye(60)) + np.diag(1 / counts.sum()) + 2.5**2
+            prior = -(log_variance + 0.5 / variance) / 2
+            return -stats.multivariate_normal(cov=covariance).logpdf(np.log(counts.mean())) - prior
+
+        return -optimize.minimize_scalar(loss, bounds=(-3, 3)).fun
+
+    values = np.array([profile(rho) for rho in np.linspace(0, 1, 101)])
+    inside = np.flatnonzero(values > values.max() - stats.chi2.ppf(0.95, 1) / 2) / 100
+    np.testing.assert_allclose(fit.parameters().loc["rho", ["lower", "upper"]], inside[[0, -1]], atol=0.02)
+
+
+def test_the_signal_is_covered_and_is_not_put_at_zero_when_weak():
+    truths, model = np.repeat([0.1, 0.3, 0.5, 0.8, 0.95], 20), sy.Model("~ x", **KINDS["probit"])
+    surveys = (related_survey("probit", seed, 40, 60, rho)[0] for seed, rho in enumerate(truths))
+    found = pd.DataFrame([model.fit(survey).parameters().loc["rho"] for survey in surveys])
+    assert ((found["lower"] <= truths) & (truths <= found["upper"])).mean() >= 0.9
+    assert found["estimate"].min() > 0.01 and abs((found["estimate"] - truths).mean()) < 0.04
 
 
 def test_the_bound_counts_the_tree_once():

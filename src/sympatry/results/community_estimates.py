@@ -212,7 +212,7 @@ def tabulated(
         learnt = 1 - _sd(state.covariance, change[:specific, :specific]) ** 2 / point["V"].diagonal()
         parts.append(log_wald(np.sqrt(point["V"].diagonal()), (2 * (learnt**2).sum(0) + 2) ** -0.5))
     if state.cavity:
-        parts.append(np.clip(wald(state.cavity.rho, state.cavity.rho_se), 0, 1))
+        parts.append(wald(state.cavity.rho, np.nan * state.cavity.rho))  # `CommunityFit.statistics` completes these
     parts += _field_estimates(setup, information, point)
     among_theta = covariance[:, community.width :, community.width :]
     parts.append(theta_estimates(community.observations.layout, state.theta, among_theta, scale.units))

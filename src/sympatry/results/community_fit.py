@@ -15,6 +15,7 @@ from sympatry.engines.variational.ascent import Optimum, maximise
 from sympatry.engines.variational.expectation import Integrator
 from sympatry.engines.variational.inclusion import Inclusion
 from sympatry.engines.variational.information import COLLAPSED, Information
+from sympatry.engines.variational.signal_interval import signal_intervals
 from sympatry.engines.variational.start import blank
 from sympatry.engines.variational.state import Cavity, State
 from sympatry.errors import SympatryError, listing
@@ -34,7 +35,7 @@ from sympatry.results.community_estimates import (
     tabulated,
     working_values,
 )
-from sympatry.results.estimated import NORMAL_DRAWS, Estimated, wald
+from sympatry.results.estimated import NORMAL_DRAWS, Estimated, Z, wald
 from sympatry.results.family_parameters import theta_draws
 from sympatry.results.storage import Stored, unlabelled
 
@@ -78,6 +79,15 @@ class CommunityFit(CommunityResult, Estimated):
 
     def _fit_again(self, setup: CommunitySetup) -> "CommunityFit":
         return self.of(self.model, setup, self.method)
+
+    def statistics(self, name: str) -> Floats:
+        table, cavity = self.estimates[name], self.optimum.state.cavity
+        # The profile of rho costs a good part of a fit, so it waits until it is asked for.
+        if name == "parameters" and cavity and (waiting := np.isin(table[0], cavity.rho) & np.isnan(table[1])).any():
+            with one_blas_thread():
+                lower, upper = signal_intervals(self.optimum, Z**2 / 2)
+            table[1:, waiting] = (upper - lower) / (2 * Z), lower, upper
+        return table
 
     @cached_property
     def information(self) -> Information:

@@ -87,4 +87,4 @@ class Estimated(Modelled):
         return self._criterion(float(np.log(self.observations)))
 
     def stored_estimates(self) -> dict[str, Labelled]:
-        return {name: (("statistic", *self.dimensions[name]), values) for name, values in self.estimates.items()}
+        return {name: (("statistic", *self.dimensions[name]), self.statistics(name)) for name in self.estimates}

@@ -20,7 +20,11 @@ from sympatry.model.kinship import Kinship
 from sympatry.numerics.batched import apply, inverses, log_determinants
 from sympatry.numerics.sparse import Factor, analyse, selected_inverse
 
-_LOGIT_STEP, _LOGIT_LIMIT = 0.05, 7.0
+LOGIT_LIMIT = 7.0
+_LOGIT_STEP = 0.05
+_MOST_SPREAD_STEPS, _SPREAD_TOLERANCE = 20, 0.02
+_RHO_POWER = 0.5
+"""The estimate has the weak prior (rho (1 - rho)) ** this, which keeps a signal that is merely uncertain off zero."""
 
 
 class NodeSystem:
@@ -69,6 +73,8 @@ class Nodes:
 class _Solution:
     evidence: float
     """The log marginal likelihood of the quadratics, at the best gamma."""
+    volume: float
+    """What integrating gamma out adds to that. Without it rho is too low, since gamma takes up the deep branches."""
     gamma: Floats
     nodes: Nodes
     node_means: Floats
@@ -79,6 +85,10 @@ class _Solution:
     alone: float
     """The part of the evidence that the species have at their present prior means."""
     system: Elimination
+
+
+def _merit(at: _Solution, rho: Floats) -> float:
+    return float(at.evidence + at.volume + _RHO_POWER * np.log(rho * (1 - rho)).sum())
 
 
 class Relatives:
@@ -118,14 +128,15 @@ class Relatives:
         gram, old = whitened.T @ whitened, state.gamma[community.free][mine]
         prior = population.gamma_precision[system.column[mine]]
         slope = np.einsum("jcf,jc->f", design, forces) - prior * old - gram[:-1, -1]
-        step = np.linalg.solve(system.schur[np.ix_(mine, mine)] - gram[:-1, :-1], slope)
+        schur = system.schur[np.ix_(mine, mine)] - gram[:-1, :-1]
+        step, volume = np.linalg.solve(schur, slope), float(np.linalg.slogdet(schur)[1]) / -2
         evidence += gram[-1, -1] + step @ slope - prior @ old**2 - nodes.factor.log_determinant
         evidence += size * self.kinship.log_determinant + self.kinship.nodes * np.linalg.slogdet(precision)[1]
         gamma = state.gamma.copy()
         gamma[1:, :size] += step.reshape(-1, size)
         means = nodes.values(whitened @ np.r_[-step, 1][:, None])[..., 0]
         moves = design @ step + nodes.reach[..., 0] * means[self.kinship.tree.node]
-        return _Solution(float(evidence) / 2, gamma, nodes, means, moves, forces, alone, system)
+        return _Solution(float(evidence) / 2, volume, gamma, nodes, means, moves, forces, alone, system)
 
     def _next_spread(
         self, at: _Solution, rho: Floats, spread: Floats, node_covariances: tuple[Floats, Floats]
@@ -148,6 +159,21 @@ class Relatives:
         change = root @ (axes / np.sqrt(np.maximum(values, EXTRA_SPECIES)) @ axes.T) @ inverse
         return np.asarray(change @ (scatter + self.community.prior.spread_scale * np.eye(size)) @ change.T)
 
+    def profile(
+        self, state: State, slopes: Derivatives, population: Population, rho: Floats, spread: Floats
+    ) -> tuple[float, Floats]:
+        """The restricted log-likelihood of rho with V at its best, and that V. The search starts from `spread`."""
+        before, scale = -np.inf, self.community.prior.spread_scale
+        for _ in range(_MOST_SPREAD_STEPS):
+            precision = np.linalg.inv(spread)
+            at = self._solve(state, slopes, population, rho, precision)
+            prior = EXTRA_SPECIES * np.linalg.slogdet(precision)[1] - scale * precision.trace()
+            value, spread = at.evidence + prior / 2, self._next_spread(at, rho, spread, at.nodes.covariances())
+            if abs(value - before) < _SPREAD_TOLERANCE:
+                break
+            before = value
+        return float(value + at.volume), spread
+
     def refreshed(self, state: State, slopes: Derivatives, population: Population) -> State:
         """The state with gamma and the cavities at their best, and with rho and V a step nearer theirs."""
         size, old = self.size, state.cavity
@@ -160,11 +186,11 @@ class Relatives:
         precision, odds, moves = np.linalg.inv(spread), logit(rho), _LOGIT_STEP * np.eye(len(rho))
         at = self._solve(state, slopes, population, rho, precision)
         below, above = (
-            np.array([self._solve(state, slopes, population, moved, precision).evidence for moved in expit(side)])
-            for side in (odds - moves, odds + moves)
+            np.array([_merit(self._solve(state, slopes, population, moved, precision), moved) for moved in side])
+            for side in (expit(odds - moves), expit(odds + moves))
         )
-        slope, bend = (above - below) / (2 * _LOGIT_STEP), (2 * at.evidence - above - below) / _LOGIT_STEP**2
-        next_rho = expit(np.clip(odds + slope / np.maximum(bend, np.abs(slope) + 1e-9), -_LOGIT_LIMIT, _LOGIT_LIMIT))
+        slope, bend = (above - below) / (2 * _LOGIT_STEP), (2 * _merit(at, rho) - above - below) / _LOGIT_STEP**2
+        next_rho = expit(np.clip(odds + slope / np.maximum(bend, np.abs(slope) + 1e-9), -LOGIT_LIMIT, LOGIT_LIMIT))
 
         # Each species' own likelihood is taken back out of the law of its prior mean.
         covariances, information = at.nodes.covariances(), at.nodes.information
@@ -183,8 +209,7 @@ class Relatives:
         )
         gamma_term = population.gamma_term(at.gamma * (np.arange(self.community.width) < size))
         gap = at.evidence - gamma_term - at.alone - apart / 2
-        # At a limit the evidence still has a slope, which bounds rho as an exponential density would.
-        rho_se = np.minimum(rho * (1 - rho) / np.sqrt(np.maximum(bend + (1 - 2 * rho) * slope, 1e-300) + slope**2), 0.5)
+        rho_se = rho * (1 - rho) / np.sqrt(np.maximum(bend, 1))
         next_spread = self._next_spread(at, rho, spread, covariances)
         cavity = Cavity(means, precisions, spread, rho, rho_se, float(gap), next_spread, next_rho)
         return replace(state, gamma=at.gamma, cavity=cavity)
