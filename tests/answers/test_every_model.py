@@ -1,15 +1,19 @@
 """Everything that follows a fit, on every family and every kind of term, by both engines."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
 from every_answer import every_answer
+from joblib import parallel_config
 from matplotlib.figure import Figure
 from reference_laws import Case
+from sampled_cases import assert_same_draws
 
 import sympatry as sy
+from sympatry.engines.mcmc import team
 from sympatry.families import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning")
@@ -56,11 +60,23 @@ def survey_of(cases):
     return sy.read_survey(y, sites, traits, neighbours=sy.Neighbours.line(12))
 
 
+SETTINGS = {"chains": 2, "draws": 15, "warmup": 30, "seed": 1}
+
+
+def the_same_in_other_processes(fit, posterior, survey):
+    """Long runs go there by themselves, and so does all work on a cluster."""
+    with patch.dict(team.WORTH_SHARING, {False: 0}), parallel_config("loky", n_jobs=2):
+        again, folds = fit.model.sample(survey, **SETTINGS), sy.cross_validate(fit, 2, jobs=2)
+    assert_same_draws(again, posterior)
+    pd.testing.assert_frame_equal(folds.predictions(), sy.cross_validate(fit, 2, jobs=1).predictions())
+
+
 def by_both_engines(model, survey):
     new = survey.sites.iloc[:4].assign(year=[2001, 2006, 2006, 2009], east=[0.1, 0.1, 0.5, 0.9])
     new = new if "car" in model.formula or "bym2" in model.formula else new.assign(group=[1, 20, 20, 21])
     by = "group" if "car" in model.formula or "bym2" in model.formula else None
-    results = model.fit(survey), model.sample(survey, chains=2, draws=15, warmup=30, seed=1, jobs=1)
+    results = model.fit(survey), model.sample(survey, **SETTINGS, jobs=1)
+    the_same_in_other_processes(*results, survey)
     for result in results:
         every_answer(result, new, by)
     scores = sy.compare({"fit": results[0]}, 2, conditional=model.parsed.response is None).scores()

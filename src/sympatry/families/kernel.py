@@ -6,7 +6,7 @@ cells (y, weight, extra, eta), whose meaning is the family's own, and the `value
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import numba
@@ -92,14 +92,22 @@ def _compiled(kernel: Kernel, precision: str) -> Any:
 
 
 class Kernels:
-    """One for each species. Addresses are looked up when needed, because they differ between processes."""
+    """One for each species. Each process makes its own, since neither a built formula nor an address can be sent."""
 
-    def __init__(self, kernels: Sequence[Kernel]) -> None:
-        self.distinct = list(dict.fromkeys(kernels))
-        self.index = np.array([self.distinct.index(kernel) for kernel in kernels])
+    def __init__(self, make: Callable[[], Sequence[Kernel]]) -> None:
+        self._make = make
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_make": self._make}
+
+    @cached_property
+    def _distinct(self) -> tuple[list[Kernel], Ints]:
+        distinct = list(dict.fromkeys(kernels := self._make()))
+        return distinct, np.array([distinct.index(kernel) for kernel in kernels])
 
     def addresses(self, precision: str = "float64") -> Ints:
-        return np.array([kernel.address(precision) for kernel in self.distinct]).take(self.index)
+        distinct, index = self._distinct
+        return np.array([kernel.address(precision) for kernel in distinct]).take(index)
 
 
 @intrinsic

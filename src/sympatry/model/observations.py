@@ -1,7 +1,7 @@
 """The response table with its family: log densities at a linear predictor, or expected over a normal one."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class Observations:
         self.family, self.data = family, Responses.of(family, y, weight, trials)
         self.layout = layout or ThetaLayout(family, [str(j) for j in range(len(y))])
         self.y, self.weight, self.extra = (np.ascontiguousarray(part) for part in family.kernel_tables(self.data))
-        self.kernels = Kernels(family.kernels(self.data))
+        self.kernels = Kernels(partial(family.kernels, self.data))
         self._recent: list[tuple[Floats, Floats]] = []
 
     @property
