@@ -19,6 +19,13 @@ def rows():
     return table.assign(y=rng.poisson(np.exp(table["x"] / 2 + table["g"] / 5)), used=np.arange(60) % 3 == 0)
 
 
+def with_a_leader():
+    """One species is all but the factor itself."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(80, 1)) + rng.normal(size=(80, 4)) * [0.1, 1, 1, 1]
+    return sy.read_survey(pd.DataFrame(y, columns=list("abcd")).rename_axis("site"))
+
+
 # Between them, these hold every kind of state that a chain can have.
 CASES = {
     "probit with a tree": lambda: (sy.Model("~ x + latent(2)", "binomial", "probit", "~ height"), related(False)),
@@ -34,6 +41,7 @@ CASES = {
         ),
         related(True),
     ),
+    "a leader": lambda: (sy.Model("~ 1 + latent(1)", "gaussian"), with_a_leader()),
     "one response": lambda: (sy.Model("y ~ x + (1 | g)", "poisson"), rows()),
     "selection": lambda: (sy.Selection("used ~ x", choice_set="set"), rows()),
 }

@@ -1,6 +1,9 @@
 """Everything that follows a fit, on every family and every kind of term, by both engines."""
 
+import pickle
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
@@ -71,14 +74,22 @@ def the_same_in_other_processes(fit, posterior, survey):
     pd.testing.assert_frame_equal(folds.predictions(), sy.cross_validate(fit, 2, jobs=1).predictions())
 
 
+def the_same_when_continued(posterior, survey):
+    with TemporaryDirectory() as folder:
+        posterior.model.sample(survey, **SETTINGS | {"draws": 1}, jobs=1, checkpoint=Path(folder, "run"))
+        assert_same_draws(posterior.model.sample(survey, **SETTINGS, jobs=1, checkpoint=Path(folder, "run")), posterior)
+
+
 def by_both_engines(model, survey):
     new = survey.sites.iloc[:4].assign(year=[2001, 2006, 2006, 2009], east=[0.1, 0.1, 0.5, 0.9])
     new = new if "car" in model.formula or "bym2" in model.formula else new.assign(group=[1, 20, 20, 21])
     by = "group" if "car" in model.formula or "bym2" in model.formula else None
     results = model.fit(survey), model.sample(survey, **SETTINGS, jobs=1)
     the_same_in_other_processes(*results, survey)
+    the_same_when_continued(results[1], survey)
     for result in results:
         every_answer(result, new, by)
+        pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).coefficients(), result.coefficients())
     scores = sy.compare({"fit": results[0]}, 2, conditional=model.parsed.response is None).scores()
     assert np.isfinite(scores.select_dtypes("number")).all(axis=None)
     return results
