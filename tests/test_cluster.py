@@ -15,7 +15,7 @@ import sympatry as sy
 from sympatry.cli import main
 from sympatry.engines.mcmc import shared, team
 from sympatry.parallel import cluster
-from sympatry.results import prediction
+from sympatry.results import predictor
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sympatry.SympatryWarning"),
@@ -77,7 +77,7 @@ def test_a_cluster_gives_the_results_of_this_machine(scheduler, monkeypatch, tmp
         chains(name)
     posterior = local["probit with a tree"]
     with monkeypatch.context() as patch:
-        patch.setattr(prediction, "_CHUNK_CELLS", 54)
+        patch.setattr(predictor, "_CHUNK_CELLS", 54)
         predicted = on_cluster(lambda: posterior.predict(type="observation", interval=0.5), 2)
         pd.testing.assert_frame_equal(predicted, posterior.predict(type="observation", interval=0.5))
 
