@@ -45,6 +45,20 @@ def _field_moments(law: FieldLaw, rows: Rows, position: int) -> tuple[Floats, Fl
     return values[0].T, covariance
 
 
+def _own_values(
+    setup: CommunitySetup, law: FieldLaw, rows: Rows, nodes: Floats, without: tuple[int, ...]
+) -> tuple[Floats, Floats]:
+    """What each set of (sets, species, nodes) gives the rows, and the variance that new units add."""
+    shape = nodes.shape[1], len(rows.offset)
+    values, variance = np.zeros((len(nodes), *shape)), np.zeros(shape)
+    for position in sorted(set(range(len(setup.levels), len(setup.random))) - set(without)):
+        for number, given in enumerate(nodes):
+            mean, added = own_values(setup, position, rows.located[position][0], rows.units[position], given, _raw(law))
+            values[number] += mean
+        variance += added
+    return values, variance
+
+
 def _own_moments(
     setup: CommunitySetup, state: State, rows: Rows, design: Floats, without: tuple[int, ...]
 ) -> tuple[Floats, Floats]:
@@ -52,12 +66,7 @@ def _own_moments(
     assert state.own is not None
     law, width = state.own.field, design.shape[2]
     nodes = np.concatenate([law.nodes.transpose(2, 0, 1), state.own.lean.transpose(2, 0, 1), _probes(law)[:, :, 0]])
-    values, variance = np.zeros((len(nodes), *design.shape[:2])), np.zeros(design.shape[:2])
-    for position in sorted(set(range(len(setup.levels), len(setup.random))) - set(without)):
-        for number, given in enumerate(nodes):
-            mean, added = own_values(setup, position, rows.located[position][0], rows.units[position], given, _raw(law))
-            values[number] += mean
-        variance += added
+    values, variance = _own_values(setup, law, rows, nodes, without)
     lean = values[1 : 1 + width].transpose(1, 2, 0)
     variance += (values[1 + width :] ** 2).mean(0) + np.einsum(
         "jic,jic->ji", lean @ state.covariance, lean - 2 * design
@@ -95,5 +104,10 @@ def central_moments(
         design = community.in_columns(np.tile(predictor.design.T, (community.species, 1, 1)), slice(None))
         added = _own_moments(setup, fitted, rows, design, without)
         mean, variance = mean + added[0], variance + added[1]
+        for each in fitted.own.yieldings:
+            position = each.nesting.position
+            share = _own_values(setup, fitted.own.field, rows, each.share[None], without)[0][0]
+            share *= rows.units[position] >= 0
+            variance += ((1 - share) ** 2 - 1) * predictor.latent_variance(levels[position])
     units = setup.scale.units[:, None]
     return units * mean + rows.offset + setup.scale.centres[:, None], units**2 * np.maximum(variance, 0)

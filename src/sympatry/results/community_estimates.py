@@ -6,6 +6,7 @@ import numpy as np
 
 from sympatry.arrays import Floats, Ints, Mask
 from sympatry.engines.mcmc.runner import Draws
+from sympatry.engines.variational.expectation import latent_variances
 from sympatry.engines.variational.information import Information
 from sympatry.engines.variational.levels import field_system
 from sympatry.model.community import Community
@@ -159,7 +160,7 @@ def _field_estimates(setup: CommunitySetup, information: Information, point: Dra
         drawn[f"shapes_{position}"] = law.spread.lattice.shapes.raw(moved).reshape(_FIELD_DRAWS, rank, -1)
         drawn[f"scale_{position}"] = point.get(f"scale_{position}", 1) * np.exp(moves[:, 0])
     if own := state.own:
-        common, within, follow = own.uncertainty(state.covariance)
+        common, within, follow = own.uncertainty(state.covariance, latent_variances(community, state))
         moved = own.free + np.einsum("jab,sb->sja", follow, errors(common)) + errors(within)
         raw = own.lattice.shapes.raw(moved.reshape(-1, moved.shape[2])).reshape(moved.shape)
         drawn["shapes_own"] = with_sds_times(own.lattice, raw, setup.scale.units)

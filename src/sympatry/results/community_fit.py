@@ -151,7 +151,8 @@ class CommunityFit(CommunityResult, Estimated):
                 draws[f"scores_{position}"] = along_nodes(law.spread.lattice.to_units, values)
                 draws |= {} if law.spread.lattice.units_are_nodes else {f"nodes_{position}": values}
         if state.own:
-            draws["nodes_own"] = state.own.draws(rng, draws["effects"])
+            in_scores: list[Floats] = [draws[f"scores_{k}"] - means for k, means in enumerate(state.scores)]
+            draws["nodes_own"] = state.own.draws(rng, draws["effects"], in_scores)
         return on_users_scale(self.setup, draws)
 
     def parameter_draws(self) -> Draws:

@@ -7,6 +7,7 @@ products of normals, and is taken as the normal with that mean and variance.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from sympatry.engines.variational.own_effects import OwnStep
 from sympatry.engines.variational.state import State
 from sympatry.model.community import Community
 from sympatry.model.lattice import along_nodes
+from sympatry.model.level import Level
 from sympatry.numerics.batched import apply, triangle
 from sympatry.numerics.compiling import compiled
 from sympatry.numerics.quadrature import nodes_needed
@@ -46,6 +48,16 @@ class Derivatives:
     """Minus twice the gradient in the block's covariance."""
 
 
+class _Eased(NamedTuple):
+    """What cells' derivatives in a level's latent part become, as species' own nodes give way to it."""
+
+    level: Level
+    fall: Floats
+    """Taken from the damping."""
+    drag: Floats
+    """Added to the score."""
+
+
 class Predictor:
     """The moments of eta, as matrix products of what belongs to species and what belongs to rows."""
 
@@ -60,8 +72,7 @@ class Predictor:
         self.factor_pairs = slice(int(np.searchsorted(first, self.factors.start)), None)
         spread = np.zeros_like(self.products[self.factor_pairs])
         for level, scores, covariance in zip(community.levels, state.scores, state.score_covariance, strict=True):
-            inner = triangle(level.columns.stop - level.start)
-            places = inner.pack(self.pairs.position[level.columns, level.columns]) - self.factor_pairs.start
+            inner, places = triangle(level.columns.stop - level.start), self.places(level)
             if level.has_features:
                 spread[places] = inner.pack(level.feature_covariance(scores, covariance)).T
             else:
@@ -70,6 +81,18 @@ class Predictor:
         self.covariance = self.pairs.pack(state.covariance)
         self.squares = (state.effects[:, first] * state.effects[:, second])[:, self.factor_pairs]
         self.second_moments = self.squares + self.covariance[:, self.factor_pairs]
+        self.yieldings = state.own.yieldings if state.own else []
+
+    def places(self, level: Level) -> Ints:
+        """Of a level's pairs among the factors' pairs."""
+        pairs = triangle(level.columns.stop - level.start).pack(self.pairs.position[level.columns, level.columns])
+        return np.asarray(pairs - self.factor_pairs.start)
+
+    def latent_variance(self, level: Level, species: slice = slice(None)) -> Floats:
+        """What the errors of one level's scores give eta, before species' own nodes give way to them."""
+        places = self.places(level)
+        weights = self.second_moments[species, places] * self.pairs.times[self.factor_pairs][places]
+        return np.asarray(weights @ self.spread[places])
 
     def moments(self, species: slice) -> tuple[Floats, Floats]:
         return self.moments_with_departures(species)[:2]
@@ -86,6 +109,8 @@ class Predictor:
         if own := self.state.own:
             added = own.cell_moments(species)
             mean, variance = mean + added[0], variance + added[1]
+        for each in self.yieldings:
+            variance += (each.by_cell(species)[0] ** 2 - 1) * self.latent_variance(each.level, species)
         if self.community.pooled and (departures := self.departures(species)) is not None:
             weighted = departures @ self.state.covariance[species]
             return mean, variance + np.einsum("jic,jic->ji", weighted, departures + 2 * self.design.T), weighted
@@ -104,6 +129,14 @@ class Predictor:
         """The sum over rows of cells times the slope of eta in each effect."""
         departures, sums = self.departures(species), cells @ self.design.T
         return np.asarray(sums if departures is None else sums + (cells[:, None] @ departures)[:, 0])
+
+
+def latent_variances(community: Community, state: State) -> list[Floats]:
+    """(species, rows) for each level that species' own nodes give way to."""
+    if not (state.own and state.own.nestings):
+        return []
+    predictor = Predictor(community, state)
+    return [predictor.latent_variance(nesting.level) for nesting in state.own.nestings]
 
 
 class Integrator:
@@ -161,6 +194,8 @@ class Expectation:
         self.predictor = Predictor(community, state)
         self._safe = community.observations.safe
         self.by_species = community.observations.normaliser(state.theta).copy()
+        self.charge = np.zeros(community.species)
+        """What `by_species` has lost to the prior of own nodes that follow the scores."""
         self.nodes_needed = np.zeros(community.species, int)
         """Known if the species' derivatives are."""
         by_row, species_sums = zip(
@@ -181,17 +216,30 @@ class Expectation:
         for tile in tiles:
             mean, variance, weighted = self.predictor.moments_with_departures(tile)
             cells = integrator.cells(mean, variance, theta, tile)
+            eased = self._give_way(cells, tile)
             self.by_species[tile] += cells.density.sum(1)
             if smoothness is not None:
                 self.nodes_needed[tile] = np.maximum(
                     nodes_needed(_typical(variance, cells.curvature) / smoothness[tile]), 3
                 )
-            by_species += [self._sum_over_rows(cells, tile)] if species else []
-            sums = [cells.density.sum(0), *(self._sum_over_species(cells, tile, weighted) if rows else ())]
+            by_species += [self._sum_over_rows(cells, tile, eased)] if species else []
+            sums = [cells.density.sum(0), *(self._sum_over_species(cells, tile, weighted, eased) if rows else ())]
             by_row = _added(by_row, sums) if by_row else sums
         return by_row, by_species
 
-    def _sum_over_rows(self, cells: Cells, tile: slice) -> list[Floats]:
+    def _give_way(self, cells: Cells, tile: slice) -> list[_Eased]:
+        """Charge the cells for the own nodes that follow the scores."""
+        predictor, eased = self.predictor, []
+        for each in predictor.yieldings:
+            left, price = each.by_cell(tile)
+            charge = price * predictor.latent_variance(each.level, tile) / 2
+            cells.density[:] -= charge
+            self.charge[tile] += charge.sum(1)
+            drag = each.tilt(tile) - (1 - left) * cells.score
+            eased.append(_Eased(each.level, cells.damping * (1 - left**2) - price, drag))
+        return eased
+
+    def _sum_over_rows(self, cells: Cells, tile: slice, eased: list[_Eased]) -> list[Floats]:
         predictor = self.predictor
         curvature = cells.curvature @ predictor.products.T
         damping = cells.damping @ predictor.products.T if self.classic and self.pooled else curvature
@@ -201,18 +249,27 @@ class Expectation:
             sums[0][:, community.local_columns] += np.einsum("ji,vji->jv", cells.score, community.local[:, tile])
             curvature += predictor.pairs.pack(community.local_information(cells.curvature, predictor.design, tile))
         sums.append(cells.damping @ predictor.spread.T)
+        for level, fall, _ in eased:
+            places = predictor.places(level)
+            sums[-1][:, places] -= fall @ predictor.spread[places].T
         if own := self.state.own:
             bends = np.maximum(cells.curvature, 0)
             design = community.in_columns(np.tile(predictor.design.T, (len(bends), 1, 1)), tile)
             sums += [own.lattice.total(part) for part in (cells.score, bends, bends[..., None] * design)]
         return sums
 
-    def _sum_over_species(self, cells: Cells, tile: slice, weighted: Floats | None) -> list[Floats]:
+    def _sum_over_species(
+        self, cells: Cells, tile: slice, weighted: Floats | None, eased: list[_Eased]
+    ) -> list[Floats]:
         predictor, state = self.predictor, self.state
         squares = predictor.squares[tile].T
         curvature = squares @ cells.curvature
         sums: list[Floats] = [state.effects[tile, predictor.factors].T @ cells.score, curvature]
         sums.append(squares @ cells.damping if self.classic else curvature)
+        for level, fall, drag in eased:
+            places, columns = predictor.places(level), np.r_[level.columns]
+            curvature[places] -= predictor.second_moments[tile, places].T @ fall
+            sums[0][columns - predictor.factors.start] += state.effects[tile, columns].T @ drag
         if self.pooled:
             covariance = state.covariance[tile, predictor.factors]
             sums.append(covariance.reshape(len(covariance), -1).T @ cells.damping)

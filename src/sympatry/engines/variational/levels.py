@@ -6,7 +6,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.invariance import Laws, Shift
-from sympatry.engines.variational.expectation import Derivatives, Expectation, second_moment
+from sympatry.engines.variational.expectation import Derivatives, Expectation, latent_variances, second_moment
 from sympatry.engines.variational.fields import shape_prior
 from sympatry.engines.variational.population import EXTRA_SPECIES, Population
 from sympatry.engines.variational.state import State
@@ -51,6 +51,23 @@ def _holding_force(covariates: Floats, inverse: Floats, free_scores: Floats) -> 
 
 
 def for_level(community: Community, now: Expectation, position: int, shift: Shift) -> Step:
+    """Species' own nodes that give way to the scores follow their step, which is then one block."""
+    step, state = _for_scores(community, now, position, shift), now.state
+    each = next((each for each in now.predictor.yieldings if each.nesting.position == position), None)
+    if each is None or (own := state.own) is None:
+        return step
+
+    def moved(share: Floats) -> State:
+        new = step.moved(share * step.share)
+        return replace(new, own=own.given_way(each, new.scores[position] - state.scores[position]))
+
+    def value(at: Expectation) -> Floats:
+        return np.asarray(step.value(at).sum(keepdims=True) + (at.state.own or own).terms(state.covariance).sum())
+
+    return Step(moved, value, np.ones(1), FIELD_SLACK)
+
+
+def _for_scores(community: Community, now: Expectation, position: int, shift: Shift) -> Step:
     """Scores stay orthogonal to the covariates, as they are at any unpooled optimum.
 
     Pooling would otherwise pay them to drift along the covariates until coefficients and loadings are uncorrelated.
@@ -197,7 +214,7 @@ def settle(community: Community, state: State, population: Population, shifts: l
         laws.regress(state.effects)
         state = replace(state, gamma=laws.gamma)
     if state.own:
-        state = replace(state, own=state.own.tuned(community, state.covariance))
+        state = replace(state, own=state.own.tuned(community, state.covariance, latent_variances(community, state)))
     for position, shift in enumerate(shifts):
         state = _settled(community, state, population, position, shift)
     return state

@@ -14,6 +14,7 @@ from sympatry.engines.variational.fields import PINNED
 from sympatry.engines.variational.information import Information
 from sympatry.engines.variational.state import State
 from sympatry.engines.variational.unit_system import UnitSystem
+from sympatry.engines.variational.yielding import Following
 from sympatry.families.kernel import CURVATURE, DENSITY
 from sympatry.model.community import Community
 from sympatry.numerics.batched import log_determinants, outers
@@ -28,7 +29,7 @@ _MOST_WORK = 1e9  # cells times points, beyond which a coarser rule is taken
 class _Scores:
     """The joint density of the table and of all scores or nodes, held in one vector, at fixed effects.
 
-    Species' own nodes stay under their variational law. Nodes with no prior are pinned at their estimates.
+    Species' own nodes stay under their variational law given the scores. Nodes with no prior stay at their estimates.
     """
 
     def __init__(self, integrator: Integrator, state: State) -> None:
@@ -56,21 +57,28 @@ class _Scores:
             level.lattice.to_units @ scores[places] if level.lattice else scores[places] for level, places in levels
         ]
 
-    def _cells(self, scores: Floats, wanted: int) -> Iterator[tuple[slice, Sequence[Floats]]]:
+    def _cells(self, scores: Floats, wanted: int) -> Iterator[tuple[slice, Sequence[Floats], Following]]:
         community, state, own = self.community, self.state, self.state.own
         design = community.design(self._by_level(scores))
+        errors = design - community.design(state.scores) if own else design
         for tile in community.observations.tiles():
             eta = state.effects[tile] @ design + community.offset
             if community.local is not None:
                 eta += community.local_effect(state.effects, tile)
+            following = Following(own.yieldings if own else [], state.effects, errors, tile)
             if own is None:
-                yield tile, list(community.observations.at(eta, state.theta, tile, wanted))
+                yield tile, list(community.observations.at(eta, state.theta, tile, wanted)), following
                 continue
             mean, variance = own.cell_moments(tile)
-            yield tile, community.observations.expected(eta + mean, variance, state.theta, self.integrator.nodes, tile)
+            eta += mean + following.shift
+            yield (
+                tile,
+                community.observations.expected(eta, variance, state.theta, self.integrator.nodes, tile),
+                following,
+            )
 
     def by_row(self, scores: Floats) -> Floats:
-        return np.asarray(sum(cells[0].sum(0) for _, cells in self._cells(scores, DENSITY)))
+        return np.asarray(sum(cells[0].sum(0) + own.log_prior for _, cells, own in self._cells(scores, DENSITY)))
 
     def _pull(self, scores: Floats) -> Floats:
         pull = scores - self.centre
@@ -87,9 +95,10 @@ class _Scores:
         loadings = self.state.effects[:, len(community.covariates) :]
         gradient = np.zeros((community.rows, loadings.shape[1]))
         curvature: Floats = np.zeros((community.rows, *outers(loadings).shape[1:]))
-        for tile, (_, score, bend) in self._cells(scores, CURVATURE):
+        for tile, (_, score, bend), following in self._cells(scores, CURVATURE):
             gradient += score.T @ loadings[tile]
             curvature += np.tensordot(bend, outers(loadings[tile]), (0, 0))
+            following.amend(gradient, curvature, score, bend)
         columns = np.concatenate([np.empty(0, int), *self.system.columns]) - len(community.covariates)
         loads, curvature = self.system.loads(self._by_level(scores)), community.observations.safe(curvature)
         factor = self.system.factor(curvature[:, columns[:, None], columns] * outers(loads), self.priors)

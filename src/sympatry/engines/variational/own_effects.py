@@ -11,6 +11,7 @@ import numpy as np
 
 from sympatry.arrays import Floats
 from sympatry.engines.variational.fields import FieldLaw, shape_prior
+from sympatry.engines.variational.yielding import Nesting, Yielding, nestings
 from sympatry.model.community import Community
 from sympatry.model.lattice import Lattice, along_nodes
 
@@ -29,14 +30,25 @@ class OwnLaw:
     """Of each log sd among species; zero without pooling."""
     sd_variance: Floats
     """(species, sds): of the log sds' errors."""
+    nestings: tuple[Nesting, ...]
 
     @classmethod
     def start(cls, community: Community, lattice: Lattice, effects: Floats) -> "OwnLaw":
         field = FieldLaw.start(lattice, False, np.zeros((community.species, lattice.units, 1)), 10.0)
         count, lean = int(lattice.sds.sum()), np.zeros((community.species, lattice.size, community.width))
-        return cls(
-            field, lean, effects, np.full(count, 4.0 * community.pooled), np.full((community.species, count), 0.1)
-        )
+        of_sds = np.full(count, 4.0 * community.pooled), np.full((community.species, count), 0.1)
+        return cls(field, lean, effects, *of_sds, nestings(community, lattice))
+
+    @cached_property
+    def yieldings(self) -> list[Yielding]:
+        return [Yielding(nesting, self.field) for nesting in self.nestings]
+
+    def given_way(self, each: Yielding, step: Floats) -> "OwnLaw":
+        """After this step in a level's scores."""
+        lean = self.lean.copy()
+        lean[..., each.level.columns] += each.share[..., None] * step[each.nesting.unit]
+        nodes = self.field.nodes + each.moves(self.anchor, step)[..., None]
+        return replace(self, lean=lean, field=self.field.changed(nodes))
 
     @property
     def lattice(self) -> Lattice:
@@ -61,13 +73,16 @@ class OwnLaw:
         moments = self.field.means[species, :, 0], self.field.spread.unit_covariance[species, :, 0, 0]
         return moments[0].take(self.lattice.index, axis=1), moments[1].take(self.lattice.index, axis=1)
 
-    def draws(self, rng: np.random.Generator, effects: Floats) -> Floats:
-        """(draws, species, nodes), given draws of the effects."""
+    def draws(self, rng: np.random.Generator, effects: Floats, errors: list[Floats]) -> Floats:
+        """(draws, species, nodes), given draws of the effects and of the errors in each level's scores."""
         draws = np.empty((len(effects), *self.lean.shape[:2]), np.float32)
         for start in range(0, len(effects), _DRAWS_AT_ONCE):
-            moved = (effects[start : start + _DRAWS_AT_ONCE] - self.anchor).transpose(1, 2, 0)
+            part = slice(start, start + _DRAWS_AT_ONCE)
+            moved = (effects[part] - self.anchor).transpose(1, 2, 0)
             noise = self.field.spread.factor.colour(rng.standard_normal((*self.lean.shape[:2], moved.shape[2])))
-            draws[start : start + _DRAWS_AT_ONCE] = (self.field.nodes + noise - self.lean @ moved).transpose(2, 0, 1)
+            draws[part] = (self.field.nodes + noise - self.lean @ moved).transpose(2, 0, 1)
+            for each in self.yieldings:
+                draws[part] += each.moves(effects[part], errors[each.nesting.position][part])
         return draws
 
     def _lean_pull(self) -> Floats:
@@ -110,15 +125,18 @@ class OwnLaw:
         renewed = (self._pooled_terms() - stale._pooled_terms()).sum()
         return float(renewed + self.penalty(community) - stale.penalty(community))
 
-    def _system(self, covariance: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    def _system(self, covariance: Floats, latent: list[Floats]) -> tuple[Floats, Floats, Floats, Floats]:
         """Newton's system for the common parameters (mean log sds, and shapes), with species' deviations eliminated.
 
         Gives their gradient and information, and each species' own step and covariance at fixed common parameters.
+        `latent` has the variance of the latent errors that each of the `yieldings` gives way to.
         """
         lattice, sds = self.lattice, self.lattice.sds
         weighted, moments = self.lean @ covariance, np.zeros((len(covariance), len(lattice.first)))
         for column in np.flatnonzero(covariance.any((0, 1))):
             moments += weighted[:, lattice.first, column] * self.lean[:, lattice.second, column]
+        for each, variance in zip(self.yieldings, latent, strict=True):
+            moments += each.moments(variance)
         gradient, information = self.field.slopes(moments[..., None, None])
         # Near zero the bound is linear in a variance, and so bends in its log sd by twice its slope.
         np.einsum("jaa->ja", information)[:] += 2 * np.maximum(-gradient, 0) * sds
@@ -132,14 +150,14 @@ class OwnLaw:
         reduced = (information - information @ within @ information).sum(0) + np.diag(bend[0] * ~sds + 1e-6)
         return common, reduced, own_step, np.stack([within, within @ information])
 
-    def uncertainty(self, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+    def uncertainty(self, covariance: Floats, latent: list[Floats]) -> tuple[Floats, Floats, Floats]:
         """The covariance of the common parameters, of each species' given those, and how each species' follow them."""
-        _, information, _, (within, lag) = self._system(covariance)
+        _, information, _, (within, lag) = self._system(covariance, latent)
         return np.linalg.inv(information + 0.1 * np.eye(len(information))), within, np.eye(len(information)) - lag
 
-    def tuned(self, community: Community, covariance: Floats) -> "OwnLaw":
+    def tuned(self, community: Community, covariance: Floats, latent: list[Floats]) -> "OwnLaw":
         """After a Newton step in the sds and the shapes."""
-        gradient, information, own_step, (within, lag) = self._system(covariance)
+        gradient, information, own_step, (within, lag) = self._system(covariance, latent)
         sds, common = self.lattice.sds, np.linalg.solve(information + 0.5 * np.eye(len(gradient)), gradient)
         common /= max(np.abs(common).max() / 0.7, 1)
         free = self.free + np.clip(common + own_step - lag @ common, -1, 1)

@@ -36,30 +36,41 @@ class _Rows(NamedTuple):
     """For each of a row's unit parameters, its column of the design; for a covariance, the first of two."""
     second: Ints
     """The second column of a covariance, and -1 for a score."""
+    yielding: Ints
+    """For each column, the number of the `Yielding` of its level, or -1."""
 
 
 @compiled
 def _accumulate(
-    rows: _Rows, species: tuple[Floats, Floats, Floats], cells: Floats, among: tuple[Floats, Floats], across: Floats
+    rows: _Rows,
+    species: tuple[Floats, Floats, Floats, Floats],
+    cells: Floats,
+    among: tuple[Floats, Floats],
+    across: Floats,
 ) -> None:
     """`cells` is (5 + 2 slots, species, rows): the derivatives named below. Empty blocks `among` are skipped."""
-    (effects, covariance, departures), (among_species, among_rows) = species, among
+    (effects, covariance, departures, yieldings), (among_species, among_rows) = species, among
     width, factors, count = effects.shape[1], rows.spread.shape[1], len(rows.first)
     fixed, slots = width - factors, across.shape[2] - width
     species_variance, unit_mean, unit_variance = np.zeros(width), np.zeros(count), np.zeros(count)
+    left, price = np.ones(width), np.zeros(width)
     for i in range(len(rows.design)):
         design, loads = rows.design[i].copy(), rows.loads[i]
         for j in range(len(effects)):
             if len(departures):
                 for c in range(width):
                     design[c] = rows.design[i, c] + departures[j, i, c]
+            if len(yieldings):
+                for c in range(fixed, width):
+                    if rows.yielding[c] >= 0:
+                        left[c], price[c] = yieldings[rows.yielding[c], 0, j, i], yieldings[rows.yielding[c], 1, j, i]
             score, damping, mean_mean = cells[0, j, i], cells[1, j, i], cells[2, j, i]
             mean_variance, variance_variance = cells[3, j, i], cells[4, j, i]
             for h in range(factors):
                 total = 0.0
                 for other in range(factors):
                     total += rows.spread[i, h, other] * effects[j, fixed + other]
-                species_variance[fixed + h] = 2 * total
+                species_variance[fixed + h] = 2 * total * left[fixed + h] ** 2
             for u in range(count):
                 a, b = rows.first[u], rows.second[u]
                 times = 1.0 if a == b else 2.0
@@ -67,35 +78,41 @@ def _accumulate(
                     total = 0.0
                     for c in range(width):
                         total += covariance[j, a, c] * design[c]
-                    unit_mean[u], unit_variance[u] = loads[u] * effects[j, a], loads[u] * 2 * total
+                    unit_mean[u], unit_variance[u] = loads[u] * effects[j, a], loads[u] * 2 * total * left[a]
                 else:
-                    unit_variance[u] = times * (effects[j, a] * effects[j, b] + covariance[j, a, b])
+                    unit_variance[u] = times * (effects[j, a] * effects[j, b] + covariance[j, a, b]) * left[a] ** 2
                 on_mean = mean_mean * unit_mean[u] + mean_variance * unit_variance[u]
-                on_variance = mean_variance * unit_mean[u] + variance_variance * unit_variance[u]
+                on_variance = mean_variance * unit_mean[u] * left[a] + variance_variance * unit_variance[u]
                 place = rows.places[i, u]
                 for c in range(width):
                     across[place, j, c] += on_mean * design[c] + on_variance * species_variance[c]
                 for t in range(slots):
                     theta_mean, theta_variance = cells[5 + 2 * t, j, i], cells[6 + 2 * t, j, i]
-                    across[place, j, width + t] += theta_mean * unit_mean[u] + theta_variance * unit_variance[u]
+                    across[place, j, width + t] += (
+                        theta_mean * unit_mean[u] * left[a] + theta_variance * unit_variance[u]
+                    )
                 if b < 0:
                     across[place, j, a] -= loads[u] * score
                 else:
-                    across[place, j, a] += damping * times / 2 * effects[j, b]
-                    across[place, j, b] += damping * times / 2 * effects[j, a]
+                    eased = (damping * left[a] ** 2 + price[a]) * times / 2
+                    across[place, j, a] += eased * effects[j, b]
+                    across[place, j, b] += eased * effects[j, a]
                 if len(among_rows):
                     for v in range(u + 1):
-                        among_rows[i, v, u] += on_mean * unit_mean[v] + on_variance * unit_variance[v]
+                        kept = min(left[a], left[rows.first[v]])
+                        among_rows[i, v, u] += on_mean * unit_mean[v] * kept + on_variance * unit_variance[v]
                         if b < 0 and rows.second[v] < 0:
-                            among_rows[i, v, u] += damping * loads[u] * loads[v] * covariance[j, a, rows.first[v]]
+                            doubt = covariance[j, a, rows.first[v]] * kept
+                            among_rows[i, v, u] += damping * loads[u] * loads[v] * doubt
             if len(among_species):
                 for c in range(width):
                     on_mean = mean_mean * design[c] + mean_variance * species_variance[c]
                     on_variance = mean_variance * design[c] + variance_variance * species_variance[c]
                     for other in range(c + 1):
                         among_species[j, c, other] += on_mean * design[other] + on_variance * species_variance[other]
+                    eased = damping * left[c] ** 2 + price[c]
                     for other in range(fixed, c + 1):
-                        among_species[j, c, other] += damping * rows.spread[i, c - fixed, other - fixed]
+                        among_species[j, c, other] += eased * rows.spread[i, c - fixed, other - fixed]
                     for t in range(slots):
                         theta_mean, theta_variance = cells[5 + 2 * t, j, i], cells[6 + 2 * t, j, i]
                         among_species[j, width + t, c] += theta_mean * design[c] + theta_variance * species_variance[c]
@@ -122,8 +139,11 @@ class SecondDerivatives:
             first += [*columns, *(level.start + pairs.first)]
             second += [*[-1] * len(columns), *(level.start + pairs.second)]
         spread = triangle(community.width - len(community.covariates)).unpack(predictor.spread.T)
-        places = self.units.of_rows, self.units.loads(state.scores), *np.array([first, second], int)
-        self.rows = _Rows(predictor.design.T.copy(), spread, *places)
+        places = self.units.of_rows, self.units.loads(state.scores), np.array(first, int), np.array(second, int)
+        yielding = np.full(community.width, -1)
+        for number, each in enumerate(predictor.yieldings):
+            yielding[each.level.columns] = number
+        self.rows = _Rows(predictor.design.T.copy(), spread, *places, yielding)
 
     def _cells(self, tile: slice) -> Floats:
         integrator, theta = self.integrator, self.state.theta
@@ -149,7 +169,8 @@ class SecondDerivatives:
             wanted = (among[0][tile], among[1]) if among else (nothing, nothing)
             departures = self.predictor.departures(tile)
             species = state.effects[tile], state.covariance[tile], nothing if departures is None else departures
-            _accumulate(self.rows, species, self._cells(tile), wanted, block)
+            yieldings = np.array([each.by_cell(tile) for each in self.predictor.yieldings] or np.empty((0, 0, 0, 0)))
+            _accumulate(self.rows, (*species, yieldings), self._cells(tile), wanted, block)
             yield tile, block
 
     def beside_cells(self) -> Floats:

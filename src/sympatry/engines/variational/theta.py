@@ -46,7 +46,7 @@ def slopes_one_by_one(integrator: Integrator, here: Expectation) -> Slopes:
     size, normaliser = theta.shape[1], integrator.community.observations.normaliser
     steps, pairs = _STEP * np.eye(size), integrator.community.observations.family.coupled()
     thetas = [theta + move for move in (*steps, *-steps, *(steps[a] + steps[b] for a, b in pairs))]
-    rises = np.array([normaliser(moved) for moved in thetas]) - here.by_species
+    rises = np.array([normaliser(moved) for moved in thetas]) - here.by_species - here.charge
     pulls = np.empty((2 * size, *here.state.effects.shape))
 
     def add(tiles: list[slice]) -> None:
