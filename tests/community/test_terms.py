@@ -362,4 +362,4 @@ def test_a_fit_converges_where_some_species_have_no_group_effect(pooling):
     fit = sy.Model("~ x + (1 | plot) + latent(1, by=plot)", "poisson", pooling=pooling).fit(survey)
     found = fit.parameters()["estimate"].filter(like="plot)[").to_numpy()
     assert fit.converged and fit.optimum.sweeps < 150
-    assert np.median(found[::2]) < 0.2 and np.median(found[1::2]) > 0.7
+    assert np.median(found[::2]) < 0.2 and np.median(found[1::2]) > 0.7 and found[1::2].min() > 0.5

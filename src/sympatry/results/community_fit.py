@@ -39,7 +39,8 @@ from sympatry.results.estimated import NORMAL_DRAWS, Estimated, Z, wald
 from sympatry.results.family_parameters import theta_draws
 from sympatry.results.storage import Stored, unlabelled
 
-_BESIDE_PARTS, _OWN_BESIDE_PARTS = ("theta_information", "theta_variance"), ("sd_precision", "sd_variance")
+_BESIDE_PARTS = "theta_information", "theta_variance"
+_OWN_BESIDE_PARTS = "sd_precision", "sd_variance", "sd_tilt"
 _UNBOUNDED_SE = 20.0  # on the working scale; a finite estimate's is rarely above 3
 
 

@@ -117,8 +117,9 @@ class FieldLaw:
     def parts(self) -> list[Floats]:
         return [self.nodes, self.spread.sites, self.spread.free]
 
-    def slopes(self, moments: Floats | float = 0.0, mixing: bool = False) -> tuple[Floats, Floats]:
-        """The bound's gradient in the free parameters, and their average information (Gilmour et al. 1995).
+    def slopes(self, moments: Floats | float = 0.0, mixing: bool = False) -> tuple[Floats, Floats, Floats]:
+        """The bound's gradient in the free parameters, their average information (Gilmour et al. 1995), and for a lone
+        field the likelihood's third derivative in each, taken as a log sd.
 
         With `mixing`, the entries of a matrix that multiplies the coupled fields come first. `moments` is what
         the nodes' second moments (stack, entries, coupled, coupled) have beyond this law's.
@@ -127,7 +128,7 @@ class FieldLaw:
         (stack, coupled, count), identity = spread.free.shape, np.eye(nodes.shape[2])
         moments = moments + spread.covariance + nodes[:, lattice.first, :, None] * nodes[:, lattice.second, None]
         moments = (moments + moments.swapaxes(2, 3)) * lattice.field.times[:, None, None] / 2
-        gradients, forces = [], []
+        gradients, forces, changes = [], [], []
         if mixing:
             mixed = spread.rank * identity - np.einsum("beh,behk->bhk", spread.prior, moments)
             gradients.append(mixed.reshape(stack, -1))
@@ -140,13 +141,19 @@ class FieldLaw:
             slope = (log_determinants - spread.log_determinants) / _DIFFERENCE
             gradients.append((slope - np.einsum("beh,behh->bh", change, moments)) / 2)
             forces.append(spread.times(nodes, change)[..., None] * identity)
+            changes.append(change)
         force, alone = np.concatenate(forces, axis=3), lattice.system(1)
         priors = spread.prior.swapaxes(1, 2).reshape(stack * coupled, -1, 1)
         prior_factor = alone.factor(alone.of_sites(np.zeros((len(priors), lattice.units, 1, 1))), priors)
         before = prior_factor.whiten(force.swapaxes(1, 2).copy()).reshape(stack, -1, force.shape[3])
-        after = spread.factor.whiten(np.ascontiguousarray(force)).reshape(before.shape)
+        after = spread.factor.whiten(force.copy()).reshape(before.shape)
         values, axes = np.linalg.eigh(np.nan_to_num(before.swapaxes(1, 2) @ before - after.swapaxes(1, 2) @ after) / 2)
-        return np.concatenate(gradients, axis=1), axes * np.maximum(values, 0)[:, None] @ axes.swapaxes(1, 2)
+        information = axes * np.maximum(values, 0)[:, None] @ axes.swapaxes(1, 2)
+        third = -6 * np.einsum("baa->ba", information)
+        for number, change in enumerate([] if mixing else changes):
+            resolved = prior_factor.solve(force[..., number].copy()) - spread.factor.solve(force[..., number].copy())
+            third[:, number] -= 2 * np.einsum("bnh,bnh->b", resolved, spread.times(resolved, change))
+        return np.concatenate(gradients, axis=1), information, third
 
     def rebalanced(self, pull: Floats) -> "FieldLaw":
         """With the means at which the data's pull, which was `pull`, is matched again by the prior's."""

@@ -152,7 +152,7 @@ def _symmetric_root(matrix: Floats) -> Floats:
 def field_system(community: Community, state: State, population: Population, position: int) -> tuple[Floats, Floats]:
     """The gradient and information in the entries of A, and then in each free parameter of each factor."""
     level, law = community.levels[position], state.fields[position]
-    (gradient,), (information,) = law.slopes(mixing=True)
+    (gradient,), (information,), _ = law.slopes(mixing=True)
     (scatter, count), rank = _resistance(community, state, population, level), level.rank
     _, slope, bend = shape_prior(law.spread.lattice, law.spread.free[0])
     gradient += np.r_[(count * np.eye(rank) - scatter).ravel(), slope.T.ravel()]

@@ -30,6 +30,8 @@ class OwnLaw:
     """Of each log sd among species; zero without pooling."""
     sd_variance: Floats
     """(species, sds): of the log sds' errors."""
+    sd_tilt: Floats
+    """(species, sds): a slope that moves each pooled log sd from its mode to its mean, by the third derivative."""
     nestings: tuple[Nesting, ...]
 
     @classmethod
@@ -37,7 +39,7 @@ class OwnLaw:
         field = FieldLaw.start(lattice, False, np.zeros((community.species, lattice.units, 1)), 10.0)
         count, lean = int(lattice.sds.sum()), np.zeros((community.species, lattice.size, community.width))
         of_sds = np.full(count, 4.0 * community.pooled), np.full((community.species, count), 0.1)
-        return cls(field, lean, effects, *of_sds, nestings(community, lattice))
+        return cls(field, lean, effects, *of_sds, np.zeros_like(of_sds[1]), nestings(community, lattice))
 
     @cached_property
     def yieldings(self) -> list[Yielding]:
@@ -117,19 +119,20 @@ class OwnLaw:
     def penalty(self, community: Community) -> float:
         shape, rate = community.prior.sd_spread
         pooled = self.sd_precision[self.sd_precision > 0]
-        return float(self._shape_prior()[0][0] + (shape * np.log(pooled) - rate * pooled).sum())
+        tilted = (self.sd_tilt * (self.free - self.lattice.shapes.start)[:, self.lattice.sds]).sum()
+        return float(self._shape_prior()[0][0] + (shape * np.log(pooled) - rate * pooled).sum() + tilted)
 
     def refreshed(self, community: Community, old: "OwnLaw") -> float:
         """What renewing the law of the log sds since `old` has added to the objective, which is no gain or loss."""
-        stale = replace(self, sd_precision=old.sd_precision, sd_variance=old.sd_variance)
+        stale = replace(self, sd_precision=old.sd_precision, sd_variance=old.sd_variance, sd_tilt=old.sd_tilt)
         renewed = (self._pooled_terms() - stale._pooled_terms()).sum()
         return float(renewed + self.penalty(community) - stale.penalty(community))
 
-    def _system(self, covariance: Floats, latent: list[Floats]) -> tuple[Floats, Floats, Floats, Floats]:
+    def _system(self, covariance: Floats, latent: list[Floats]) -> tuple[Floats, Floats, Floats, Floats, Floats]:
         """Newton's system for the common parameters (mean log sds, and shapes), with species' deviations eliminated.
 
-        Gives their gradient and information, and each species' own step and covariance at fixed common parameters.
-        `latent` has the variance of the latent errors that each of the `yieldings` gives way to.
+        Gives their gradient and information, each species' own step and covariance at fixed common parameters, and
+        `sd_tilt`. `latent` has the variance of the latent errors that each of the `yieldings` gives way to.
         """
         lattice, sds = self.lattice, self.lattice.sds
         weighted, moments = self.lean @ covariance, np.zeros((len(covariance), len(lattice.first)))
@@ -137,7 +140,9 @@ class OwnLaw:
             moments += weighted[:, lattice.first, column] * self.lean[:, lattice.second, column]
         for each, variance in zip(self.yieldings, latent, strict=True):
             moments += each.moments(variance)
-        gradient, information = self.field.slopes(moments[..., None, None])
+        gradient, information, third_derivative = self.field.slopes(moments[..., None, None])
+        tilt = third_derivative[:, sds] * self.sd_variance / 2 * self.sd_precision.any()
+        gradient[:, sds] += tilt
         # Near zero the bound is linear in a variance, and so bends in its log sd by twice its slope.
         np.einsum("jaa->ja", information)[:] += 2 * np.maximum(-gradient, 0) * sds
         precision, deviations = np.zeros(len(sds)), np.zeros_like(gradient)
@@ -148,22 +153,22 @@ class OwnLaw:
         _, slope, bend = self._shape_prior()
         common = (gradient - np.einsum("jab,jb->ja", information, own_step)).sum(0) + slope[0] * ~sds
         reduced = (information - information @ within @ information).sum(0) + np.diag(bend[0] * ~sds + 1e-6)
-        return common, reduced, own_step, np.stack([within, within @ information])
+        return common, reduced, own_step, np.stack([within, within @ information]), tilt
 
     def uncertainty(self, covariance: Floats, latent: list[Floats]) -> tuple[Floats, Floats, Floats]:
         """The covariance of the common parameters, of each species' given those, and how each species' follow them."""
-        _, information, _, (within, lag) = self._system(covariance, latent)
+        _, information, _, (within, lag), _ = self._system(covariance, latent)
         return np.linalg.inv(information + 0.1 * np.eye(len(information))), within, np.eye(len(information)) - lag
 
     def tuned(self, community: Community, covariance: Floats, latent: list[Floats]) -> "OwnLaw":
         """After a Newton step in the sds and the shapes."""
-        gradient, information, own_step, (within, lag) = self._system(covariance, latent)
+        gradient, information, own_step, (within, lag), tilt = self._system(covariance, latent)
         sds, common = self.lattice.sds, np.linalg.solve(information + 0.5 * np.eye(len(gradient)), gradient)
         common /= max(np.abs(common).max() / 0.7, 1)
         free = self.free + np.clip(common + own_step - lag @ common, -1, 1)
         free[:, sds] = np.maximum(free[:, sds], self.lattice.shapes.start[sds] + np.log(_LEAST_SD))
         field = self.field.changed(self.field.nodes, free=free[:, None]).rebalanced(self.field.pull)
-        law = replace(self, field=field, sd_variance=np.einsum("jaa->ja", within)[:, sds])
+        law = replace(self, field=field, sd_variance=np.einsum("jaa->ja", within)[:, sds], sd_tilt=tilt)
         law = replace(law, lean=self.lean + field.spread.factor.solve(self._lean_pull() - law._lean_pull()))
         if not community.pooled:
             return law
