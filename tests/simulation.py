@@ -17,20 +17,30 @@ KINDS = {
 }
 
 
-def law(kind, eta, dispersion=0.5):
-    """SciPy's distribution of a response."""
+def unfrozen(kind, eta, dispersion):
+    """SciPy's distribution of a response, and its arguments. Freezing it is too slow for a loop."""
     if kind in ("probit", "logit"):
-        return stats.bernoulli((special.ndtr if kind == "probit" else special.expit)(eta))
+        return stats.bernoulli, (special.ndtr if kind == "probit" else special.expit)(eta)
     if kind == "poisson":
-        return stats.poisson(np.exp(eta))
+        return stats.poisson, np.exp(eta)
     if kind == "negative_binomial":
-        return stats.nbinom(1 / dispersion, 1 / (1 + dispersion * np.exp(eta)))
-    return stats.norm(eta, dispersion)
+        return stats.nbinom, 1 / dispersion, 1 / (1 + dispersion * np.exp(eta))
+    return stats.norm, eta, dispersion
+
+
+def law(kind, eta, dispersion=0.5):
+    distribution, *arguments = unfrozen(kind, eta, dispersion)
+    return distribution(*arguments)
+
+
+def responses(rng, kind, eta, dispersion):
+    distribution, *arguments = unfrozen(kind, eta, dispersion)
+    return distribution.rvs(*arguments, random_state=rng).astype(float)
 
 
 def log_density(kind, y, eta, dispersion=0.5):
-    distribution = law(kind, eta, dispersion)
-    return distribution.logpdf(y) if kind == "gaussian" else distribution.logpmf(y)
+    distribution, *arguments = unfrozen(kind, eta, dispersion)
+    return (distribution.logpdf if kind == "gaussian" else distribution.logpmf)(y, *arguments)
 
 
 def simulate(

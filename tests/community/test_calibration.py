@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from landscapes import structured
 from scipy import linalg, stats
-from simulation import KINDS, law, log_density, random_tree, simulate
+from simulation import KINDS, log_density, random_tree, responses, simulate
 
 import sympatry as sy
 from sympatry.engines import invariance
@@ -220,11 +220,7 @@ def largest_z(kind, formula, replicates=700, survey=None, alone=None, two_parts=
         effects, gamma, precision, log_tau, scores, theta = draw_prior(community, rng, places / 100)
         drawn_fields, own, included = draw_beyond_the_product(community, rng, scores)
         eta = linear_predictor(community, effects * included, scores, own and own[1])
-        y = (
-            law(kind, eta if kind == "gaussian" else np.clip(eta, -30, 30), np.exp(theta[0].sum(1))[:, None])
-            .rvs(random_state=rng)
-            .astype(float)
-        )
+        y = responses(rng, kind, eta if kind == "gaussian" else np.clip(eta, -30, 30), np.exp(theta[0].sum(1))[:, None])
         if np.abs(y).max() > 300:  # choosing on the data alone leaves the test exact
             continue
         y[0, 0] = np.nan

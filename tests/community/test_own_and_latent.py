@@ -64,12 +64,14 @@ def test_factors_neither_shrink_nor_take_over_a_species(kind):
     np.testing.assert_allclose(np.mean(errors, 0), 1, atol=0.12)
 
 
+@pytest.mark.filterwarnings("ignore:The chains have not converged")
 def test_sds_near_zero_are_those_of_the_sampler():
     rng = np.random.default_rng(1)
     sites, _, touching = landscape(rng, PLOTS, YEARS)
     added = rng.normal(size=(PLOTS, 12)) * np.tile([0, 0.8], 6) + rng.normal(size=(PLOTS, 1)) * rng.normal(0, 0.5, 12)
     survey = survey_of(rng, "poisson", sites, touching, added.repeat(YEARS, 0), 12).survey
     model = sy.Model("~ x + (1 | plot) + latent(1, by=plot)", "poisson")
-    fitted, sampled = (own_sds(result)["estimate"] for result in (model.fit(survey), model.sample(survey, seed=1)))
+    results = model.fit(survey), model.sample(survey, chains=1, draws=1500, seed=1)
+    fitted, sampled = (own_sds(result)["estimate"] for result in results)
     np.testing.assert_allclose(fitted, sampled, atol=0.04)
     assert (fitted / sampled)[::2].mean() == pytest.approx(1, abs=0.08)

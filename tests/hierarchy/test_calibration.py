@@ -4,7 +4,7 @@ import dense
 import numpy as np
 import pytest
 from scipy import stats
-from simulation import KINDS, law, log_density
+from simulation import KINDS, log_density, responses
 
 import sympatry as sy
 from sympatry.model.structures import areas
@@ -44,7 +44,7 @@ def largest_z(term, kind, replicates=120):
             truth[5:8] = three_correlations(rng)
         field = dense.draw_normal(rng, dense.STRUCTURES[term](rows, *truth[2 : len(truth) - dispersed]))
         eta = truth[0] + truth[1] * rows["x"].to_numpy() + field
-        y = law(kind, eta, truth[-1]).rvs(random_state=rng).astype(float)
+        y = responses(rng, kind, eta, truth[-1])
         y[:3] = np.nan
         post = model.sample(survey.assign(y=y), chains=1, draws=300, warmup=30, seed=seed)
         draws = {name: values[::6] for name, values in post.all_draws().items()}
