@@ -137,7 +137,7 @@ class _Climb:
         """Climb on with a tree, renewing before each sweep what the species tell each other."""
         self.gains, self.anderson = [np.inf, np.inf], Anderson()
         while self.sweeps < MOST_SWEEPS and not (self.stuck or self.converged(tolerance)):
-            before = self.objective
+            before = self.objective - relatives.next_gain_beyond
             self.now.state = relatives.refreshed(self.now.state, self.now.for_species(), self.population)
             self.population = Population(self.community, self.now.state)
             self.objective, self.bound = self._terms(self.now, self.population)

@@ -87,14 +87,18 @@ class _Solution:
     system: Elimination
 
 
-def _merit(at: _Solution, rho: Floats) -> float:
-    return float(at.evidence + at.volume + _RHO_POWER * np.log(rho * (1 - rho)).sum())
+def _merits(at: _Solution, rho: Floats) -> Floats:
+    """What rho maximises, and the part of that which the climb's objective lacks."""
+    beyond = at.volume + _RHO_POWER * np.log(rho * (1 - rho)).sum()
+    return np.array([at.evidence + beyond, beyond])
 
 
 class Relatives:
     def __init__(self, community: Community, kinship: Kinship) -> None:
         self.community, self.kinship, self.size = community, kinship, community.specific
         self.layout = NodeSystem(kinship, self.size)
+        self.next_gain_beyond = 0.0
+        """What the step to `next_rho` will gain beyond the objective, which alone is not flat at rho's estimate."""
 
     def eliminate(
         self,
@@ -186,11 +190,13 @@ class Relatives:
         precision, odds, moves = np.linalg.inv(spread), logit(rho), _LOGIT_STEP * np.eye(len(rho))
         at = self._solve(state, slopes, population, rho, precision)
         below, above = (
-            np.array([_merit(self._solve(state, slopes, population, moved, precision), moved) for moved in side])
+            np.array([_merits(self._solve(state, slopes, population, moved, precision), moved) for moved in side]).T
             for side in (expit(odds - moves), expit(odds + moves))
         )
-        slope, bend = (above - below) / (2 * _LOGIT_STEP), (2 * _merit(at, rho) - above - below) / _LOGIT_STEP**2
+        slope, slope_beyond = (above - below) / (2 * _LOGIT_STEP)
+        bend = (2 * _merits(at, rho)[0] - above[0] - below[0]) / _LOGIT_STEP**2
         next_rho = expit(np.clip(odds + slope / np.maximum(bend, np.abs(slope) + 1e-9), -LOGIT_LIMIT, LOGIT_LIMIT))
+        self.next_gain_beyond = float(slope_beyond @ (logit(next_rho) - odds))
 
         # Each species' own likelihood is taken back out of the law of its prior mean.
         covariances, information = at.nodes.covariances(), at.nodes.information
