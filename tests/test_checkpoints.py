@@ -55,6 +55,7 @@ def test_a_run_that_is_stopped_or_extended_gives_the_draws_of_an_unbroken_one(ca
     assert_same_draws(sample(draws, "extended"), unbroken)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_good_in_another_process(tmp_path):
     script = """
 import sys

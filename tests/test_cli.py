@@ -120,6 +120,7 @@ def test_help_imports_nothing_slow():
     assert b"--trait-formula" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
 
 
+@pytest.mark.slow
 def test_the_demo_replaces_its_own_report(capsys):
     Path("sympatry-demo").mkdir()
     Path("sympatry-demo/report.html").write_text(f"<title>{peatland.DEMO.title}</title>")
@@ -136,6 +137,7 @@ def test_the_demo_replaces_its_own_report(capsys):
     ("name", "formula", "family", "traits"),
     [("beetle", "~ pH + Moist", "negative_binomial", "~ LTL"), ("fungi", "~ DBH.CM + TEMPR", "binomial", "~ FB.type")],
 )
+@pytest.mark.slow
 def test_real_surveys_go_from_files_to_predictions(shared, name, formula, family, traits):
     species, sites, trait_file = (
         str(shared / "data" / name / f"{kind}.csv") for kind in ("species", "sites", "traits")

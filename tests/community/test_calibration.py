@@ -366,6 +366,7 @@ def wrong_degrees(rng, scatter, degrees, right=factors.wishart):
         ("gaussian", invariance, "_mode_or_draw", lambda system, target, rng: np.linalg.solve(system, target)),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_sampler_is_rejected(monkeypatch, kind, module, name, broken):
     monkeypatch.setattr(module, name, broken)
     assert largest_z(kind, FULL, replicates=400, traits="~ size") > LIMIT

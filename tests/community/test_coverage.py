@@ -15,6 +15,7 @@ DESIGNS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("terms", DESIGNS)
+@pytest.mark.slow
 def test_intervals_cover_92_to_98_percent(kind, terms):
     model, covered = sy.Model(f"~ x + zone + {terms}", **KINDS[kind]), []
     for seed in range(40):

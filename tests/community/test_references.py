@@ -100,6 +100,7 @@ def test_validation_deviance(shared, name, axes, limit):
     assert -2 * np.log(chance.where(held.species == 1, 1 - chance)).sum().sum() <= limit
 
 
+@pytest.mark.slow
 def test_the_beetles_converge_with_traits_by_both_engines(shared):
     model = sy.Model("~ pH + Moist + Management + latent(2)", "negative_binomial", traits="~ LTL + C(WIN)")
     survey = read_shared(shared, "beetle")
