@@ -108,3 +108,19 @@ def test_the_beetles_converge_with_traits_by_both_engines(shared):
     assert fit.converged
     assert post.converged
     assert ((grid(fit) - grid(post)) / grid(post, "se")).abs().stack().median() < 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*outside the fitted range")
+def test_spatial_factors_predict_the_held_out_vegetation_better(shared):
+    folder = shared / "data" / "norberg_vegetation"
+    survey = sy.read_survey(folder / "species.csv", sites=folder / "sites.csv")
+    train = (survey.sites["split"] == "train").to_numpy()
+
+    def deviance(term):
+        fit = sy.Model(f"~ PC1 + PC2 + PC3 + PC4 + {term}", "binomial", "probit").fit(survey.take(train))
+        assert fit.converged
+        chances = fit.predict(survey.sites[~train])
+        return -2 * np.log(np.where(survey.species[~train] > 0, chances, 1 - chances)).sum()
+
+    assert deviance("latent(2, by=gp(x, y))") < deviance("latent(2)")
